@@ -1,14 +1,17 @@
 """The one place that holds numba's options. Kernels do not check bounds: Python validates first."""
 
 import inspect
+import pickle
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import serialize
 from numba.core.dispatcher import Dispatcher
 
 from memplan.heuristics import clock
@@ -21,11 +24,13 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 def kernel(function: Function) -> Function:
     """Compile `function` on first use, cached on disk and free of the GIL."""
-    # numba's cache only watches the function's own file. Its name must tell when a callee changes.
-    sources = b"".join(Path(file).read_bytes() for file in sorted(_files_called(function, set())))
+    # numba's cache only watches the function's own file. Its name must tell when a callee changes,
+    # or this file does, which decides the options and what an entry holds.
+    sources = b"".join(Path(file).read_bytes() for file in sorted(_files_called(function, {__file__})))
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
     try:
         compiled: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        compiled._cache._cache_file = _CheckedCacheFile(compiled._cache._cache_file)
     except RuntimeError:  # Nowhere is writable, so every process compiles for itself.
         compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     compiled.compile = partial(_compile_off_the_clock, compiled, compiled.compile)
@@ -40,6 +45,37 @@ def step(function: Function) -> Function:
     """
     options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True}
     return cast(Function, numba.njit(**options)(function))
+
+
+class _CheckedCacheFile:
+    """Wraps numba's cache files for one kernel, so that a damaged entry is compiled again.
+
+    Each entry has a checksum, because damaged machine code may load well and then crash or answer wrongly.
+    """
+
+    def __init__(self, files: Any) -> None:
+        self._files = files
+
+    def load(self, key: object) -> Any:
+        with suppress(Exception):  # Unpickling damaged bytes can raise nearly anything.
+            if (entry := self._files.load(key)) is None:
+                return None
+            checksum, content = entry
+            if zlib.crc32(content) == checksum:
+                saved_key, compiled = pickle.loads(content)
+                if saved_key == key:  # A damaged index may point to another signature's file.
+                    return compiled
+        self.flush()  # Saving reads the index, so it has to be sound again by then.
+        return None
+
+    def save(self, key: object, compiled: object) -> None:
+        content = cast(Any, serialize).dumps((key, compiled))
+        with suppress(Exception):  # A full disk, or an index past repair, only costs the next run time.
+            self._files.save(key, (zlib.crc32(content), content))
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._files.flush()
 
 
 def _files_called(function: Callable[..., Any], files: set[str]) -> set[str]:

@@ -8,6 +8,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextvars import copy_context
 from enum import IntEnum
 
 
@@ -41,7 +42,7 @@ def _run(arguments: Sequence[str]) -> Exit:
     try:
         from memplan.cli.app import run  # Ctrl-C may come while this loads.
 
-        return run(arguments)
+        return copy_context().run(run, arguments)  # What one command sets does not reach the next.
     except (KeyboardInterrupt, ImportError) as error:
         # An extension module that is interrupted while it loads reports that as an ImportError.
         if isinstance(error, ImportError) and not isinstance(error.__context__, KeyboardInterrupt):

@@ -10,7 +10,7 @@ from memplan.cli.options import Memory, Reading, Search
 from memplan.cli.outputs import check_outputs, picture
 from memplan.cli.terminal import show, showing_progress
 from memplan.comparison import Comparison, compare
-from memplan.formats.dispatch import extension
+from memplan.formats.dispatch import output_extension
 from memplan.formats.files import write_files
 from memplan.formats.table import format_table
 
@@ -25,7 +25,7 @@ def run_compare(
     reading: Reading,
 ) -> Exit:
     if output:
-        extension(output, [".csv"])
+        output_extension(output, [".csv"])
     check_outputs({"-o": output, "--plot": plot}, paths)
     names_differ = len({path.name for path in paths}) == len(paths)
     problems = {
@@ -45,5 +45,10 @@ def run_compare(
 
 
 def _as_csv(comparison: Comparison) -> str:
-    cells = comparison.frame.astype(object).fillna("")
-    return format_table(list(cells.columns), [list(map(str, cells[column])) for column in cells])
+    cells = comparison.frame.astype(object).where(comparison.frame.notna(), "")
+    return format_table(list(cells.columns), [list(map(_as_text, cells[column])) for column in cells])
+
+
+def _as_text(cell: object) -> str:
+    """Spell out the surrogates that Python puts in a file's name where it is not UTF-8."""
+    return str(cell).encode(errors="backslashreplace").decode()

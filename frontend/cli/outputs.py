@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from memplan.formats.dispatch import extension
-from memplan.formats.files import check_writable
+from memplan.cli.terminal import stdout_is_output
+from memplan.formats.dispatch import output_extension
+from memplan.formats.files import check_writable, is_stream, own_descriptor
 from memplan.solver.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -17,22 +18,34 @@ _PICTURES = ".png", ".svg", ".pdf"
 
 
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path] = ()) -> None:
-    """`outputs` is by flag. None of them may replace an input or another output."""
+    """`outputs` is by flag. None of them may replace an input or another output.
+
+    Streams with different names may lead to one place, as /dev/stdout and /dev/stderr do on a terminal.
+    """
     claimed = {_identity(path): "an input" for path in inputs if path.exists()}
+    streams: dict[object, str] = {}
     for flag, path in outputs.items():
         if path is None:
             continue
         check_writable(path)
         if flag == "--plot":
-            extension(path, _PICTURES)
-        if (owner := claimed.setdefault(_identity(path), flag)) != flag:
+            output_extension(path, _PICTURES)
+        if own_descriptor(path) == 1:
+            stdout_is_output.set(True)
+        identity = _identity(path)
+        if is_stream(path):
+            owner = claimed.get(identity) or streams.setdefault(path, flag)
+            streams[identity] = flag
+        else:
+            owner = streams.get(identity) or claimed.setdefault(identity, flag)
+        if owner != flag:
             clash = f"is also {owner}" if owner == "an input" else f"is also written by {owner}"
             raise InvalidInput(f"{path}: this file {clash}. Give {flag} a file of its own.")
 
 
 def picture(figure: "Figure", path: Path) -> bytes:
     content = io.BytesIO()
-    figure.savefig(content, format=extension(path, _PICTURES).removeprefix("."))
+    figure.savefig(content, format=output_extension(path, _PICTURES).removeprefix("."))
     return content.getvalue()
 
 

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 _VERDICT_STYLES = {"optimal": "bold green", "valid": "bold green", "feasible": "bold yellow"}
 
+stdout_is_output = ContextVar("stdout_is_output", default=False)
+"""Whether an output goes to /dev/stdout. The summary then goes to standard error, so as not to spoil it."""
+
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
@@ -28,7 +32,7 @@ class _Console(Console):
 
 
 def console(*, stderr: bool = False) -> Console:
-    return _Console(stderr=stderr, soft_wrap=True, highlight=False)
+    return _Console(stderr=stderr or stdout_is_output.get(), soft_wrap=True, highlight=False)
 
 
 def plain(text: str, style: str = "") -> Text:

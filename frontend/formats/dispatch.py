@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from memplan.formats import csv_format, json_format
 from memplan.formats.csv_format import Ends
-from memplan.formats.files import write_files
+from memplan.formats.files import is_stream, write_files
 from memplan.formats.header import c_header
 from memplan.solver.errors import InvalidInput
 from memplan.solver.plan import Plan
@@ -80,7 +80,8 @@ def read_plan(path: str | PathLike[str], problem: Problem | None = None, *, ends
 def write(content: Problem | Plan, path: str | PathLike[str]) -> None:
     """Write a problem or a plan as `.json` or `.csv`, or a plan as a C header, `.h`.
 
-    The file is replaced in one step, so a failure leaves it as it was.
+    The file is replaced in one step, so a failure leaves it as it was. A pipe, a device or a
+    descriptor such as /dev/stdout is written to instead, as JSON if its name has no extension.
     """
     if not isinstance(content, Problem | Plan):
         raise InvalidInput(
@@ -88,12 +89,17 @@ def write(content: Problem | Plan, path: str | PathLike[str]) -> None:
         )
     path = Path(path)
     if isinstance(content, Problem):
-        text = _PROBLEM_FORMATS[extension(path, _PROBLEM_FORMATS)](content)
-    elif (suffix := extension(path, [*PLAN_FORMATS, ".h"])) == ".h":
+        text = _PROBLEM_FORMATS[output_extension(path, _PROBLEM_FORMATS)](content)
+    elif (suffix := output_extension(path, [*PLAN_FORMATS, ".h"])) == ".h":
         text = c_header(content, prefix=path.stem)
     else:
         text = PLAN_FORMATS[suffix](content)
     write_files({path: text})
+
+
+def output_extension(path: Path, known: Collection[str]) -> str:
+    """Pick the format to write. A stream with no extension, such as /dev/stdout, gets the first known one."""
+    return next(iter(known)) if not path.suffix and is_stream(path) else extension(path, known)
 
 
 def extension(path: Path, known: Collection[str]) -> str:

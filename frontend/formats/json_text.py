@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from memplan.formats.files import read_text
+from memplan.formats.files import read_text, unwritable_text
 from memplan.formats.numbers import parse_size
 from memplan.solver.errors import InvalidInput
 
@@ -114,7 +114,10 @@ class JsonFile:
 
 
 def encode(value: object) -> str:
-    return _ENCODER.encode(value).decode()
+    try:
+        return _ENCODER.encode(value).decode()
+    except UnicodeEncodeError as error:
+        raise unwritable_text(error) from None
 
 
 def block(members: Iterable[str], brackets: str, indent: str = "  ") -> str:

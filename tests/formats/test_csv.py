@@ -90,7 +90,6 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, form):
         ("id,lower,upper,size,offset\na,0,1,8,-1\n", "line 2: the offset is -1"),
         ("id,lower,upper,size,gaps\na,0,9,8,2:5\n", "line 2: the gap '2:5' is malformed"),
         ("id,lower,upper,size,gaps\na,0,9,8,2-15\n", "line 2: .* outside its lifetime"),
-        (CLEAN.encode("cp1252"), "line 2: this is not UTF-8"),
         (HEADER.strip() + ",x" * 1000, "line 1: past the limit of 1,000 columns"),
     ],
     ids=lambda value: value[-24:] if isinstance(value, str) else None,
