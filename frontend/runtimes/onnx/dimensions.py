@@ -1,13 +1,15 @@
 """Settles what shape inference leaves open, from the user's `--dim` values and the model's declarations."""
 
+import math
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import NamedTuple
 
 import onnx
+import onnx_ir
 
-from memplan.runtimes.onnx.graph import Bounded, Dimension, Tensor, all_graphs
+from memplan.runtimes.onnx.graph import Bounded, Dimension, Tensor, all_graphs, most
 from memplan.solver.errors import InvalidInput
 
 MAX_ELEMENTS = 2**56
@@ -34,6 +36,7 @@ class Dimensions:
             for axis, dimension in enumerate(_dimensions(info.type))
             for name in (dimension.dim_param, axis_name(info.name, axis))
         }
+        self._named = self.exact - {"", "?"}  # Exporters write "?" for dimensions that need not be equal.
         self.declared = {
             dimension.dim_param
             for body in all_graphs(graph)
@@ -43,6 +46,7 @@ class Dimensions:
         self.used: set[str] = set()
         self.contradicted: str | None = None  # a tensor whose declared shape is provably wrong
         self.trusted: str | None = None  # a tensor whose shape comes from its declaration alone
+        self._undersized: dict[str, list[str]] = {}  # By graph: what is wrong with each such tensor.
 
     def input(self, name: str, declared: onnx.TypeProto) -> Tensor:
         """A graph input, with every dimension fixed."""
@@ -62,7 +66,7 @@ class Dimensions:
         return checked(Tensor.shaped(name, declared.tensor_type.elem_type, tuple(shape)))
 
     def settle(self, name: str, inferred: Partial, declared: onnx.TypeProto, source: str) -> Tensor:
-        """A computed tensor. Inference outranks the declaration, which edits often leave stale."""
+        """A computed tensor. Inference outranks a smaller declaration, which edits often leave stale."""
         element_type = inferred.element_type or declared.tensor_type.elem_type
         written = _dimensions(declared)
         if not element_type or (inferred.shape is None and not declared.tensor_type.HasField("shape")):
@@ -98,13 +102,48 @@ class Dimensions:
             )
         return given
 
+    def compare(self, graph: str, declarations: Iterable[tuple[Tensor, onnx.TypeProto]]) -> None:
+        """Note the tensors of a graph that are smaller than the model declares, for `check` to refuse.
+
+        A loop's body is inferred again while its carried values grow, and only the last result counts.
+        """
+        self._undersized[graph] = []
+        for tensor, declared in declarations:
+            if not declared.tensor_type.HasField("shape"):
+                continue
+            found = _bytes(tensor.elements, tensor.element_type)
+            element_type = declared.tensor_type.elem_type or tensor.element_type
+            if found < (promised := _bytes(self._declared_elements(tensor, declared), element_type)):
+                self._undersized[graph].append(
+                    f"tensor {tensor.name!r} comes to {found:,} bytes, but the model declares {promised:,}"
+                )
+
+    def _declared_elements(self, tensor: Tensor, declared: onnx.TypeProto) -> int:
+        """The elements that a declaration stands for. Where it is silent, the inferred shape fills in."""
+        sizes = [
+            self.values.get(each.dim_param) if each.dim_param in self._named else _fixed(each)
+            for each in _dimensions(declared)
+        ]
+        if sizes and None not in sizes:
+            return math.prod(size or 0 for size in sizes)
+        if tensor.shape is None or len(sizes) != len(tensor.shape) or not any(sizes):
+            return tensor.elements
+        filled = [most(own) if size is None else size for size, own in zip(sizes, tensor.shape, strict=True)]
+        # The result of an If has room for either branch, which may be less than its longest axes span.
+        return tensor.elements if filled == list(map(most, tensor.shape)) else math.prod(filled)
+
     def check(self) -> None:
-        """Once every tensor is settled: no value was mistyped, and no size rests on a stale declaration."""
+        """Once all is settled: no value was mistyped, and no size is below or from a stale declaration."""
         if unused := sorted(self.values.keys() - self.used - self.declared, key=str):
             names = ", ".join(map(repr, sorted(self.declared - {""})[:10])) or "none"
             raise InvalidInput(
                 f"the model has no open dimension {unused[0]!r}. Its named dimensions: {names}. "
                 "Correct or drop that --dim."
+            )
+        for fault in (fault for faults in self._undersized.values() for fault in faults):
+            raise InvalidInput(
+                f"{fault}, which a runtime may write. Check any --dim values, or correct or remove the "
+                "declaration in the model's value_info or outputs."
             )
         if self.contradicted is not None and self.trusted is not None:
             raise InvalidInput(
@@ -156,6 +195,13 @@ def checked(tensor: Tensor) -> Tensor:
     if tensor.elements > MAX_ELEMENTS:
         raise InvalidInput(f"tensor {tensor.name!r} has more than 2^56 elements. Check its dimensions.")
     return tensor
+
+
+def _bytes(elements: int, element_type: int) -> int:
+    try:
+        return -(-elements * onnx_ir.DataType(element_type).bitwidth // 8)
+    except (TypeError, ValueError):  # A tensor of a type without a width is refused when it is lowered.
+        return elements
 
 
 def _dimensions(kind: onnx.TypeProto) -> Sequence[onnx.TensorShapeProto.Dimension]:

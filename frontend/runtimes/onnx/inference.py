@@ -68,6 +68,10 @@ class Scope:
             if not node.outputs or not node.outputs[0].constant:
                 result.nodes.append(node)
         result.outputs = [self.find(info.name, "a graph's output") for info in self.graph.output]
+        declarations = (*self.graph.input, *self.graph.value_info, *self.graph.output)
+        self.dimensions.compare(
+            self.prefix, [(self.tensors[i.name], i.type) for i in declarations if i.name in self.tensors]
+        )
         return result
 
     def body(self, node: onnx.NodeProto, attribute: str) -> "Scope":

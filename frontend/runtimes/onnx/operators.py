@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from onnx.defs import OpSchema
 
+from memplan.runtimes.onnx import resizing
 from memplan.runtimes.onnx.dimensions import Partial, require_tensor
 from memplan.runtimes.onnx.graph import Bounded, Dimension, Tensor, describe
 from memplan.solver.errors import InvalidInput
@@ -81,6 +82,8 @@ class Operators:
             data = inputs[node.input[0]]
             mask_type = onnx.TensorProto.BOOL if self.versions[""] >= 10 else data.element_type
             inferred[node.output[1]] = Partial(mask_type, data.shape)
+        if node.op_type in resizing.OPERATORS and (name := node.output[0]) in inferred:
+            inferred[name] = resizing.with_room_for_rounding(node, self.versions[""], inputs, inferred[name])
         return inferred
 
     def fold(

@@ -200,3 +200,72 @@ def test_a_declaration_does_not_bound_a_size_that_depends_on_data(declared):
 def test_tensors_take_the_alignment_asked_for_but_no_less_than_their_elements(alignment, expected):
     problem = read_problem(model("g (float[3] x) => (float[3] y) { y = Relu(x) }"), alignment=alignment)
     assert {buffer.alignment for buffer in problem.buffers} == {expected}
+
+
+@pytest.mark.parametrize("declared", ["1, 3, 70, 70", "1, 3, 69, 69", "?, ?, ?, ?"])
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [
+        (7, "Upsample <scales = [1.0, 1.0, 0.7, 0.7]> (x)"),
+        (9, "Upsample(x, scales)"),
+        (10, "Resize(x, scales)"),
+        (17, 'Resize(x, "", scales)'),
+        (18, 'Resize <axes = [-1, 2]> (x, "", two)'),
+    ],
+)
+def test_a_resized_tensor_has_room_for_float32_arithmetic(opset, node, declared):
+    text = f"""g (float[1, 3, 100, 100] x) => (float[{declared}] y)
+        <float[4] scales = {{1, 1, 0.7, 0.7}}, float[2] two = {{0.7, 0.7}}>
+        {{ small = {node}  y = Relu(small) }}"""
+    assert sizes_of(text, opset) == {"x": 120_000, "small": 58_800, "y": 58_800}
+
+
+def test_any_scale_gets_the_larger_of_both_precisions():
+    differences = 0
+    for length in 10, 30, 100, 170:
+        for tenths in range(1, 20):
+            scale = np.float32(tenths / 10)
+            single, double = int(scale * np.float32(length)), int(float(scale) * length)
+            text = (
+                f'g (uint8[{length}] x) => (uint8[?] y) <float[1] s = {{{scale}}}> {{ y = Resize(x, "", s) }}'
+            )
+            assert sizes_of(text)["y"] == max(single, double)
+            differences += single != double
+    assert differences > 5
+
+
+@pytest.mark.parametrize(
+    ("policy", "size"), [("stretch", 25), ("not_larger", 5 * 3), ("not_smaller", 10 * 5)]
+)
+def test_a_resize_to_sizes_follows_its_policy(policy, size):
+    text = f"""g (uint8[20, 10] x) => (uint8[?, ?] y) <int64[2] s = {{5, 5}}> {{
+        y = Resize <keep_aspect_ratio_policy = "{policy}"> (x, "", "", s) }}"""
+    assert sizes_of(text)["y"] == size
+
+
+BRANCH = """If(c) <then_branch = a () => (float[%s] p) { p = Neg(x) },
+    else_branch = b () => (float[] q) { q = Abs(x) }>"""
+TURN = 'Loop(k, "", x) <body = b (int64 i, bool go, float[%s] v) => (bool go, float[] w) { w = Neg(v) }>'
+
+
+@pytest.mark.parametrize(
+    ("declared", "node", "dims"),
+    [
+        ("float[9]", "Relu(x)", {}),
+        ("float[3, 3]", "Relu(x)", {}),
+        ("double[8]", "Relu(x)", {}),
+        ("float[n]", "ReduceMax(x)", {}),
+        ("float[?, 9]", "Flatten <axis = 0> (x)", {}),
+        ("float[9]", "Constant <value = float[1] {1}> ()", {}),
+        ("int64[1, 6]", "NonZero(x)", {"t[1]": 5}),
+        ("float[9]", "vendor.Magic(x)", {"t[0]": 5}),
+        ("float[9]", BRANCH % "", {}),
+        ("float[]", BRANCH % "9", {}),
+        ("float[9]", TURN % "", {}),
+        ("float[]", TURN % "9", {}),
+    ],
+)
+def test_a_size_below_the_declared_one_is_refused(declared, node, dims):
+    text = f"g (float[n] x, bool c, int64 k) => ({declared} t) {{ t = {node} }}"
+    with pytest.raises(InvalidInput, match=r"comes to \d+ bytes, but the model declares"):
+        sizes_of(text, n=8, **dims)
