@@ -2,10 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, get_type_hints
 
 from msgspec.structs import replace
 
+from memplan.ir.arguments import (
+    expression,
+    instance,
+    items,
+    plain,
+    refuse,
+    tensor_type,
+    value_name,
+    value_names,
+)
+from memplan.ir.errors import InvalidProgram
 from memplan.ir.expressions import Expression, Load, Variable
 from memplan.ir.opcodes import FORWARD, InPlace, Opcode
 from memplan.ir.program import DEFAULT_ALIGNMENT, Function, Program
@@ -24,10 +35,10 @@ from memplan.ir.statements import (
     Operand,
     Statement,
     Store,
+    expressions_of,
 )
-from memplan.ir.tensors import Kind, Storage, Tensor, TensorType, Value, View, parse_type
+from memplan.ir.tensors import Kind, Storage, Tensor, TensorType, Value, View
 from memplan.solver.elements import Pool
-from memplan.solver.errors import InvalidInput
 
 Named: TypeAlias = Value | str
 Several: TypeAlias = Named | Iterable[Named]
@@ -42,29 +53,58 @@ class TensorOptions(TypedDict, total=False):
     lift: bool
 
 
-def _name(value: Named) -> str:
-    return value if isinstance(value, str) else value.name
+_OPTION_TYPES = get_type_hints(TensorOptions)
 
 
 def _operands(mode: Mode, values: Several) -> list[Operand]:
-    values = [values] if isinstance(values, str | Tensor | View) else values
-    return [Operand(mode, _name(value)) for value in values]
+    return [Operand(mode, name) for name in value_names(values)]
 
 
-def _type(type: TensorType | str) -> TensorType:
-    return type if isinstance(type, TensorType) else parse_type(type)
+def _option(key: str, given: object) -> Any:
+    if key not in _OPTION_TYPES:
+        refuse(key, "an option of a tensor", f"Use {', '.join(_OPTION_TYPES)}.")
+    return plain(given, _OPTION_TYPES[key], f"a tensor's {key}")
+
+
+def _attributes(given: object) -> dict[str, Attribute]:
+    if not isinstance(given, Mapping):
+        refuse(given, "the attributes", "Give a dictionary.")
+    return {
+        instance(key, str, "an attribute's name"): plain(value, Attribute, f"the attribute {key!r}")
+        for key, value in given.items()
+    }
+
+
+def _handover(given: object) -> Handover:
+    offer = instance(given, Handover, "a hand-over")
+    return Handover(
+        value_name(offer.output), value_name(offer.input), plain(offer.lead, int | None, "a lead")
+    )
+
+
+def _statement(given: Statement) -> Statement:
+    if not isinstance(given, Instruction | Call | Alloc | Dealloc | Let | Store | Loop | Branch):
+        refuse(given, "a statement", "Give an Instruction, a Loop or the like.")
+    if isinstance(given, Instruction | Call):
+        for operand in items(given.operands, "the operands"):
+            instance(instance(operand, Operand, "an operand").value, str, "the name of an operand")
+    elif isinstance(given, Store) and not isinstance(given.target, Load):
+        refuse(given.target, "the target of a store", "Give one element, as in t[i] or t[()].")
+    for each in expressions_of(given):
+        expression(each)
+    return given
 
 
 class Builder:
     """Declare values, add statements, then `build()`.
 
     Statements go to the innermost open `with` block; outside any, to a function called `main`.
-    A type is a `TensorType` or its text, such as `"f32[4,8]"`.
+    A type is a `TensorType` or its text, such as `"f32[4,8]"`. A wrong argument raises `InvalidProgram`.
     """
 
     def __init__(self, *, alignment: int = DEFAULT_ALIGNMENT, pools: Iterable[Pool] = ()) -> None:
-        self._pools = tuple(pools)
-        self._alignment = alignment
+        self._pools = tuple(instance(pool, Pool, "a pool") for pool in items(pools, "the pools"))
+        self._alignment: int = plain(alignment, int, "an alignment")
         self._values: dict[str, Value] = {}
         self._functions: list[Function] = []
         self._opcodes: dict[str, Opcode] = {}
@@ -82,9 +122,13 @@ class Builder:
 
     def declare(self, value: _V) -> _V:
         """Add a tensor or view. Functions may each declare the same constant."""
+        if not isinstance(value, Tensor | View):
+            refuse(value, "declared", "Give a Tensor or a View.")
+        instance(value.name, str, "a name")
+        instance(value.type, TensorType, "the type of a declared value")
         is_constant = isinstance(value, Tensor) and value.kind is Kind.CONSTANT
         if value.name in self._values and not (is_constant and self._values[value.name] == value):
-            raise InvalidInput(f"{value.name!r} is declared twice. Give each value a name of its own.")
+            raise InvalidProgram(f"{value.name!r} is declared twice. Give each value a name of its own.")
         self._values[value.name] = value
         return value
 
@@ -95,7 +139,9 @@ class Builder:
         kind: Kind = Kind.ACTIVATION,
         **options: Unpack[TensorOptions],
     ) -> Tensor:
-        return self.declare(Tensor(name, _type(type), kind, **options))
+        kind = kind if isinstance(kind, Kind) else plain(kind, Kind, "a kind of tensor")
+        checked = {key: _option(key, given) for key, given in options.items()}
+        return self.declare(Tensor(name, tensor_type(type), kind, **checked))
 
     def constant(self, name: str, type: TensorType | str, **options: Unpack[TensorOptions]) -> Tensor:
         return self.tensor(name, type, Kind.CONSTANT, **options)
@@ -115,24 +161,43 @@ class Builder:
     def parameter(self, name: str, type: TensorType | str, mode: Mode | str = Mode.IN) -> Tensor:
         """The next parameter of the open function."""
         if not self._parameters:
-            raise InvalidInput(f"Parameter {name!r} has no function. Declare it inside `with function(...)`.")
-        self._parameters[-1].append(Operand(Mode(mode), name))
-        return self.tensor(name, type, Kind.PARAMETER)
+            raise InvalidProgram(
+                f"Parameter {name!r} has no function. Declare it inside `with function(...)`."
+            )
+        operand = Operand(plain(mode, Mode, "a mode", "Use in, out or inout."), name)
+        parameter = self.tensor(name, type, Kind.PARAMETER)
+        self._parameters[-1].append(operand)
+        return parameter
 
-    def view(self, name: str, source: Named, type: TensorType | str, at: Sequence[int] | None = None) -> View:
-        """A window that starts at the element `at` of `source`; by default, the first."""
-        if _name(source) not in self._values:
-            raise InvalidInput(f"View {name!r} is of {_name(source)!r}, which must be declared first.")
-        offsets = (0,) * len(self._values[_name(source)].type.shape) if at is None else tuple(at)
-        return self.declare(View(name, _type(type), _name(source), offsets))
+    def view(
+        self, name: str, source: Named, type: TensorType | str, at: Sequence[int] | Literal["?"] | None = None
+    ) -> View:
+        """A window that starts at the element `at` of `source`; by default, the first.
+
+        With `at="?"` it lies somewhere in `source`, at a place that only the run decides.
+        """
+        whole = self._declared(source, name)
+        offsets: tuple[int, ...] | None = None
+        if at is None:
+            offsets = (0,) * len(whole.type.shape)
+        elif not (isinstance(at, str) and at == "?"):
+            remedy = 'Give whole numbers, or at="?" if the place is known only at run time.'
+            offsets = plain(items(at, "a view's offsets"), tuple[int, ...], "a view's offsets", remedy)
+        return self.declare(View(name, tensor_type(type), whole.name, offsets))
+
+    def _declared(self, value: Named, user: str) -> Value:
+        if (name := value_name(value)) not in self._values:
+            raise InvalidProgram(f"{user!r} is made from {name!r}, which must be declared first.")
+        return self._values[name]
 
     def opcode(self, name: str, *, in_place: InPlace | str = InPlace.NONE, effects: bool = False) -> None:
-        self._opcodes[name] = Opcode(InPlace(in_place), effects)
+        rule = plain(in_place, InPlace, "a rule for running in place", "Use none, first or any.")
+        self._opcodes[instance(name, str, "an opcode")] = Opcode(rule, bool(effects))
 
     # Statements
 
     def add(self, statement: Statement) -> None:
-        self._blocks[-1].append(statement)
+        self._blocks[-1].append(_statement(statement))
 
     def op(
         self,
@@ -154,26 +219,36 @@ class Builder:
         """Add an `Instruction`. Its operands are ordered out, inout, in, scratch."""
         operands = _operands(Mode.OUT, outs) + _operands(Mode.INOUT, inouts)
         operands += _operands(Mode.IN, ins) + _operands(Mode.SCRATCH, scratch)
-        plain = {key: tuple(v) if isinstance(v, list) else v for key, v in (attributes or {}).items()}
-        blocks: tuple[Block, ...] = tuple(tuple(region) for region in regions)
-        instruction = Instruction(opcode, tuple(operands), name, plain, effects, keep)
-        self.add(
-            replace(instruction, predicated=predicated, handovers=(*handovers,), regions=blocks, tag=tag)
+        blocks: list[Block] = [
+            tuple(map(_statement, items(region, "a region"))) for region in items(regions, "the regions")
+        ]
+        instruction = Instruction(
+            instance(opcode, str, "an opcode"),
+            tuple(operands),
+            instance(name, str, "a name"),
+            {} if attributes is None else _attributes(attributes),
+            bool(effects),
+            bool(keep),
+            bool(predicated),
+            tuple(map(_handover, items(handovers, "the hand-overs"))),
+            tuple(blocks),
+            tag if tag is None or type(tag) is int else plain(tag, int, "a tag"),
         )
+        self._blocks[-1].append(instruction)
 
     def call(self, function: str, outs: Several = (), ins: Several = (), *, inouts: Several = ()) -> None:
         """The operands of each mode stand for the function's parameters of that mode, in order."""
         operands = _operands(Mode.OUT, outs) + _operands(Mode.INOUT, inouts) + _operands(Mode.IN, ins)
-        self.add(Call(function, tuple(operands)))
+        self.add(Call(instance(function, str, "the name of a function"), tuple(operands)))
 
     def alloc(self, *tensors: Named) -> None:
-        self._blocks[-1].extend(Alloc(_name(tensor)) for tensor in tensors)
+        self._blocks[-1].extend([Alloc(name) for name in value_names(tensors)])
 
     def dealloc(self, *tensors: Named) -> None:
-        self._blocks[-1].extend(Dealloc(_name(tensor)) for tensor in tensors)
+        self._blocks[-1].extend([Dealloc(name) for name in value_names(tensors)])
 
     def let(self, name: str, value: "Expression | None" = None) -> Variable:
-        self.add(Let(name, value))
+        self.add(Let(instance(name, str, "a name"), value))
         return Variable(name)
 
     def store(self, target: Load, value: Expression) -> None:
@@ -193,6 +268,8 @@ class Builder:
     @contextmanager
     def function(self, name: str, *, target: str | None = None) -> Iterator[None]:
         """May be opened inside another function: it is a function of its own all the same."""
+        instance(name, str, "the name of a function")
+        target = plain(target, str | None, "a target")
         self._parameters.append([])
         with self.region() as body:
             yield
@@ -200,21 +277,24 @@ class Builder:
 
     @contextmanager
     def loop(self, index: str, count: Expression, *, parallel: bool = False) -> Iterator[Variable]:
+        instance(index, str, "the name of an index")
+        expression(count)
         self._carries.append([])
         with self.region() as body:
             yield Variable(index)
             for carried, following in self._carries.pop():
                 self.op(FORWARD, carried, following)
-        self.add(Loop(index, count, tuple(body), parallel))
+        self.add(Loop(index, count, tuple(body), bool(parallel)))
 
-    def carry(self, name: str, first: Value, then: Named) -> Tensor:
+    def carry(self, name: str, first: Named, then: Named) -> Tensor:
         """Directly inside a loop: a value that is `first` to begin with, and `then` after each iteration."""
         if not self._carries:
-            raise InvalidInput(f"{name!r} has no loop to carry it. Call carry() inside `with loop(...)`.")
-        if any(_name(then) == carried.name for carried, _ in self._carries[-1]):
-            raise InvalidInput(
-                f"{name!r} follows {_name(then)!r}, which changes first. Carry {name!r} before it."
+            raise InvalidProgram(f"{name!r} has no loop to carry it. Call carry() inside `with loop(...)`.")
+        if any(value_name(then) == carried.name for carried, _ in self._carries[-1]):
+            raise InvalidProgram(
+                f"{name!r} follows {value_name(then)!r}, which changes first. Carry {name!r} before it."
             )
+        first, then = self._declared(first, name), value_name(then)
         carried = self.tensor(name, first.type)
         self._blocks[-2].append(Instruction(FORWARD, (Operand(Mode.OUT, name), Operand(Mode.IN, first.name))))
         self._carries[-1].append((carried, then))
@@ -223,10 +303,11 @@ class Builder:
     @contextmanager
     def branch(self, condition: Expression) -> Iterator[None]:
         if isinstance(condition, bool):
-            raise InvalidInput(
+            raise InvalidProgram(
                 f"The condition is Python's {condition}, as `==` and `!=` build no expression. "
                 'Write ir.Binary("==", left, right).'
             )
+        expression(condition)
         with self.region() as then:
             yield
         self.add(Branch(condition, tuple(then)))
@@ -236,7 +317,7 @@ class Builder:
         """The other arm of the branch that has just ended."""
         branch = self._blocks[-1][-1] if self._blocks[-1] else None
         if not isinstance(branch, Branch) or branch.otherwise:
-            raise InvalidInput("otherwise() must come directly after `with branch(...)`.")
+            raise InvalidProgram("otherwise() must come directly after `with branch(...)`.")
         with self.region() as otherwise:
             yield
         self._blocks[-1][-1] = replace(branch, otherwise=tuple(otherwise))

@@ -76,14 +76,39 @@ def optimise(
         needs = needs or _needs(program, io_in_workspace)
         result = each(program)
         new_needs = needs if result is program else _needs(result, io_in_workspace)
-        if passes is None and new_needs[0] > needs[0]:
+        if passes is None and new_needs.exceed(needs):
             result, new_needs = program, needs
         name = getattr(getattr(each, "func", each), "__name__", "pass")
-        savings.append(Saving(name, needs[0] - new_needs[0], needs[1] - new_needs[1]))
+        savings.append(
+            Saving(name, needs.workspace - new_needs.workspace, needs.constants - new_needs.constants)
+        )
         program, needs = result, new_needs
     return program, tuple(savings)
 
 
-def _needs(program: Program, io_in_workspace: bool) -> tuple[int, int]:
+class _Needs(NamedTuple):
+    """The memory that a program needs, before alignment and placement."""
+
+    workspace: int
+    constants: int
+    overflows: dict[frozenset[str], int]  # By choice of limited pools: the live bytes that they cannot hold.
+
+    def exceed(self, other: "_Needs") -> bool:
+        return self.workspace > other.workspace or any(
+            overflow > other.overflows.get(pools, 0) for pools, overflow in self.overflows.items()
+        )
+
+
+def _needs(program: Program, io_in_workspace: bool) -> _Needs:
     constants = sum(program.windows[tensor.name].high for tensor in program.of_kind(Kind.CONSTANT))
-    return lifetimes(program, trace(program), io_in_workspace=io_in_workspace).peak_bytes, constants
+    live = lifetimes(program, trace(program), io_in_workspace=io_in_workspace)
+    # A tensor that hosts others lives longer, which a small pool may not afford even if the total falls.
+    capacities = {pool.name: pool.capacity for pool in program.pools if pool.capacity is not None}
+    named = {name: frozenset(pools) for name in live.steps if (pools := program.tensors[name].pools)}
+    overflows = {
+        choice: live.peak_of(name for name, pools in named.items() if pools <= choice)
+        - sum(capacities[pool] for pool in choice)
+        for choice in set(named.values())
+        if choice <= capacities.keys()
+    }
+    return _Needs(live.peak_bytes, constants, {choice: max(over, 0) for choice, over in overflows.items()})

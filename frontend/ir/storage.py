@@ -112,8 +112,20 @@ def buffer_tensors(program: Program, placed: dict[str, Home]) -> dict[str, Tenso
                 (taken or 1) > extent for taken, extent in zip(shape, host.type.shape, strict=True)
             ):
                 raise InvalidProgram(f"does not fit in {buffer!r}, whose shape is {host.type.shape}.", value)
+            if host:
+                _check_placement(program, value, host)
         buffers[buffer] = host or _least_buffer(buffer, values, shapes)
     return buffers
+
+
+def _check_placement(program: Program, value: Tensor, host: Tensor) -> None:
+    """A value that is stored in a declared tensor can only have that tensor's alignment and pools."""
+    if value.alignment and (host.alignment or program.alignment) % value.alignment:
+        raise InvalidProgram(f"is stored in {host.name!r}, which lacks its alignment. Align both.", value)
+    if value.pools and not set() < set(host.pools) <= set(value.pools):
+        raise InvalidProgram(
+            f"is stored in {host.name!r}, which may be in other pools. Name the same.", value
+        )
 
 
 def _least_buffer(name: str, values: list[Tensor], shapes: list[list[int | None]]) -> Tensor:

@@ -9,6 +9,7 @@ import random
 from memplan import ir
 
 DECLARATIONS = """
+alignment 8
 input x: i32[4,2]
 output y: i32[2,2]
 activation p: i32[1,2]; activation q: i32[1,2]; activation r: i32[1,2]

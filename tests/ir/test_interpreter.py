@@ -5,7 +5,7 @@ import pytest
 
 import memplan as mp
 from memplan import ir
-from tests.ir.programs import program
+from tests.ir.programs import planned, program
 
 LAYER = "constant w: f32[3,3]; input x: f32[2,3]; output y: f32[2,3]; activation a b: f32[2,3]"
 
@@ -66,3 +66,29 @@ def test_a_program_that_differs_from_its_original_is_refuted(wrong, message):
 def test_a_fault_of_the_program_is_not_blamed_on_the_plan(body, message):
     with pytest.raises(ir.InvalidProgram, match=message):
         ir.run(program(LAYER, body), {"x": 7})
+
+
+@pytest.mark.parametrize("element", ["i4", "u2", "i24", "c128"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "concat out:t in:x in:x axis=1",
+        "f out:t; inserttensor inout:t in:x offsets=[0,3]",
+        "f out:t; extracttensor out:u in:t offsets=[0,1]; print in:u",
+        "add out:t in:x in:x",
+        "matmul out:t in:x in:x",
+    ],
+)
+def test_types_that_numpy_lacks_can_be_proved(element, body):
+    declarations = f"input x: {element}[3,3]; activation u: {element}[3,3]; activation t: {element}[3,6]"
+    planned(program(declarations, f"{body}; print in:t"), None)
+
+
+def test_packed_elements_are_concatenated_low_bits_first():
+    joined = program("input a: i4[3]; input b: i4[1]; output y: i4[4]", "concat out:y in:a in:b")
+    assert ir.run(joined, {"a": [0x21, 0x03], "b": [0x04]}).values["y"].tolist() == [0x21, 0x43]
+
+
+def test_padded_rows_are_concatenated_without_their_padding():
+    joined = program("input a: u8[2,1] strides=[2,1]; output y: u8[2,2]", "concat out:y in:a in:a axis=1")
+    assert ir.run(joined, {"a": [1, 9, 2, 9]}).values["y"].tolist() == [[1, 1], [2, 2]]

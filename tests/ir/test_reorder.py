@@ -170,7 +170,7 @@ def meaning(program, statements):
         touched = {program.windows[operand.value].origin: operand.mode for operand in op.operands}
         if op.effects:
             touched["world"] = ir.Mode.INOUT
-        elif "variable" in touched:
+        elif any(program.tensors[name].kind in ("state", "output") for name in touched):
             touched["world"] = ir.Mode.IN
         seen[op.tag] = {name: last.get(name) for name in touched}
         last |= {name: op.tag for name, mode in touched.items() if mode is not ir.Mode.IN}

@@ -111,14 +111,14 @@ def test_a_view_whose_offsets_were_cut_keeps_its_origin_and_gets_no_address():
 
 def test_glow_s_insertions_become_views():
     dump = glow(
-        ["y float<2 x 8> mutable"],
-        "a = allocactivation { Ty: float<1 x 8>}",
+        ["y float<2 x 16> mutable"],
+        "a = allocactivation { Ty: float<1 x 16>}",
         "f = make @out %a",
         "t = touch @out %y",
         "i = inserttensor @inout %y, @in %a { Offsets: [1, 0], Count: 1, Axis: 0}",
         "d = deallocactivation @out %a",
     )
-    assert ir.plan(ir.parse(dump)).plan["a"] == ("io", 32)
+    assert ir.plan(ir.parse(dump)).plan["a"] == ("io", 64)
 
 
 @pytest.mark.parametrize("text", [NATIVE, GLOW], ids=["ours", "glow"])

@@ -6,7 +6,7 @@ is called twice therefore gives each of its activations two sets of ranges.
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -56,10 +56,14 @@ class Lifetimes:
     @property
     def peak_bytes(self) -> int:
         """The most bytes live at once among `steps`, alignment and hand-overs aside."""
+        return self.peak_of(self.steps)
+
+    def peak_of(self, names: Iterable[str]) -> int:
+        """The most bytes live at once among some of the tensors in `steps`."""
         changes = defaultdict[int, int](int)
-        for name, ranges in self.steps.items():
+        for name in names:
             size = self.program.windows[name].high
-            for start, stop in ranges:
+            for start, stop in self.steps[name]:
                 changes[start] += size
                 changes[stop] -= size
         return max(accumulate((changes[step] for step in sorted(changes)), initial=0))

@@ -5,9 +5,10 @@ is dead in one arm of a branch, or between a last read and the next full write, 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from memplan.ir.analysis.effects import effect_steps
 from memplan.ir.analysis.footprints import renewal
 from memplan.ir.analysis.ranges import Ranges, add, from_point
 from memplan.ir.analysis.subscripts import is_parallel, trip_count
@@ -38,7 +39,7 @@ def first_step(accesses: list[Access]) -> int:
 
 
 def results(program: Program, trace: Trace) -> list[str]:
-    """The tensors that a function mentions and whose final contents its caller may read."""
+    """The tensors that a function mentions and whose contents its caller, or an effect, may read."""
     written_parameters = {each.value for each in trace.function.parameters if each.mode is not Mode.IN}
     kinds = (Kind.OUTPUT, Kind.STATE, Kind.EXTERNAL)
     return [
@@ -50,7 +51,8 @@ def live_ticks(program: Program, trace: Trace) -> dict[str, Ranges]:
     """By tensor. An alloc ends the life of earlier contents, but does not itself make a tensor live."""
     key = f"liveness {trace.function.name}"
     if key not in program.analyses:
-        program.analyses[key] = ticks = Liveness(program, trace, results(program, trace)).run()
+        visible = results(program, trace)
+        program.analyses[key] = ticks = Liveness(program, trace, visible, visible).run()
         _hold_through_parallel_loops(trace, ticks)
     found: dict[str, Ranges] = program.analyses[key]
     return found
@@ -74,8 +76,12 @@ class _Summary(NamedTuple):
 class Liveness:
     """One backward walk. A loop or branch costs only the tensors mentioned inside it."""
 
-    def __init__(self, program: Program, trace: Trace, read_at_exit: Iterable[str]) -> None:
+    def __init__(
+        self, program: Program, trace: Trace, read_at_exit: Iterable[str], read_by_effects: Sequence[str] = ()
+    ) -> None:
         self.trace = trace
+        # By step: the tensors that an effect may read there without naming them.
+        self.watched = dict.fromkeys(effect_steps(program, trace) if read_by_effects else (), read_by_effects)
         self.live = dict.fromkeys(read_at_exit, read_tick(trace.body.end + 1))  # Each with its range's stop.
         self._ticks: dict[str, Ranges] = defaultdict(list)
         self._summaries: dict[Scope, _Summary] = {}
@@ -115,6 +121,8 @@ class Liveness:
         for access in site.accesses:
             if access.reads:
                 live.setdefault(access.origin, writing)
+        for name in self.watched.get(site.step, ()):
+            live.setdefault(name, writing)
 
     def _visit_scope(self, scope: Scope) -> None:
         for site in reversed(scope.sites):
@@ -158,6 +166,9 @@ class Liveness:
             for site in scope.sites:
                 if site in self._renewed:
                     replaced.update(self._renewed[site])
+                if watched := self.watched.get(site.step):
+                    mentioned.update(watched)
+                    exposed.update(name for name in watched if name not in replaced)
                 for access in site.accesses:
                     mentioned.add(access.origin)
                     if access.reads and access.origin not in replaced:

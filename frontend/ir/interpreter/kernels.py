@@ -37,6 +37,28 @@ def typed(data: Array, type: TensorType) -> Array:
     return data if dtype is None else data.view(dtype).reshape(type.shape)
 
 
+def move_elements(
+    kernel: Kernel,
+    results: Sequence[tuple[Array, TensorType]],
+    inputs: Sequence[tuple[Array, TensorType]],
+    attributes: Mapping[str, Any],
+) -> None:
+    """Run a kernel that only moves elements, on packed or padded types, by giving each bit a byte."""
+
+    def unpacked(array: Array, type: TensorType) -> tuple[Array, Array]:
+        bits, width = (
+            np.unpackbits(array.reshape(-1).view(np.uint8), bitorder="little"),
+            element_bits(type.element),
+        )
+        strides = [stride * width for stride in type.element_strides]
+        return bits, np.ndarray(type.shape, f"V{width}", bits, strides=strides)
+
+    written = [unpacked(*result) for result in results]
+    kernel([elements for _, elements in written], [unpacked(*each)[1] for each in inputs], attributes)
+    for (array, _), (bits, _) in zip(results, written, strict=True):
+        array.reshape(-1).view(np.uint8)[:] = np.packbits(bits, bitorder="little")
+
+
 def fingerprint(instruction: Instruction, inputs: Sequence[Array]) -> int:
     digest = hashlib.blake2b(repr((instruction.opcode, instruction.attributes)).encode(), digest_size=8)
     for array in inputs:

@@ -1,5 +1,6 @@
 """Executes statements."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
@@ -7,6 +8,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
+from memplan.ir.analysis.effects import is_effect
 from memplan.ir.analysis.lifetimes import timelines_of
 from memplan.ir.analysis.trace import Access, Scope, Site, Trace, trace
 from memplan.ir.errors import describe
@@ -18,9 +20,11 @@ from memplan.ir.interpreter.kernels import (
     dtype_of,
     fill_at_random,
     fingerprint,
+    move_elements,
     typed,
 )
 from memplan.ir.interpreter.memory import Memory, Span
+from memplan.ir.opcodes import CONCAT, COPY, EXTRACT, FORWARD, INSERT
 from memplan.ir.passes import propagate_storage
 from memplan.ir.program import Program
 from memplan.ir.statements import Alloc, Branch, Call, Instruction, Let, Loop, Mode, Store
@@ -37,6 +41,7 @@ _RETURNED = (Kind.OUTPUT, Kind.STATE, Kind.EXTERNAL)
 class Run(NamedTuple):
     values: dict[str, Array]  # The outputs, state and external tensors afterwards.
     effects: list[tuple[str, int]]  # In order: the opcode of each effect, and a hash of its inputs.
+    snapshots: list[dict[str, bytes]]  # For each effect: a hash of each of `values` as it was then.
 
 
 def run(
@@ -83,6 +88,7 @@ class _Machine:
         self.timelines = timelines_of(program, trace(program))
         self.memory = Memory(program, plan)
         self.effects: list[tuple[str, int]] = []
+        self.snapshots: list[dict[str, bytes]] = []
 
     def run(self, entry: Trace) -> Run:
         self.frame = _Frame(entry, self.timelines[entry.function.name].starts[0])
@@ -94,14 +100,15 @@ class _Machine:
                 and self.memory.is_live(self.memory.spans[name])
             ):
                 self._supply(tensor)
-        self._run_scope(entry.body)
-        returned = {name: t for name, t in self.program.tensors.items() if t.kind in _RETURNED}
-        returned |= {
+        self.returned = {name: t for name, t in self.program.tensors.items() if t.kind in _RETURNED}
+        self.returned |= {
             p.value: self.program.tensors[p.value] for p in entry.function.parameters if p.mode is not Mode.IN
         }
+        self._run_scope(entry.body)
         return Run(
-            {name: typed(self.memory.spans[name].read(), t.type) for name, t in returned.items()},
+            {name: typed(self.memory.spans[name].read(), t.type) for name, t in self.returned.items()},
             self.effects,
+            self.snapshots,
         )
 
     def _supply(self, tensor: Tensor) -> None:
@@ -161,8 +168,11 @@ class _Machine:
             return
         inputs = self._read_inputs(spans)
         seed = fingerprint(instruction, inputs)
-        if self.program.has_effects(instruction) or not (instruction.keep or instruction.has_results):
+        if is_effect(self.program, site):
             self.effects.append((instruction.opcode, seed))
+            self.snapshots.append(
+                {name: hashlib.sha256(self.memory.spans[name].read().data).digest() for name in self.returned}
+            )
         if site.scopes:
             self._run_regions(site, spans, seed)
             inputs = self._read_inputs(spans)
@@ -201,17 +211,29 @@ class _Machine:
             for access in site.accesses
             if access.writes
         }
-        results = [array for access, array in written.items() if modes[access] is not Mode.SCRATCH]
-        if instruction.opcode not in self.kernels:
-            fill_at_random(results, seed)
-            return written
+        results = {access: array for access, array in written.items() if modes[access] is not Mode.SCRATCH}
         try:
-            self.kernels[instruction.opcode](results, inputs, instruction.attributes)
+            self._apply_kernel(instruction, results, old, seed)
         except (ValueError, TypeError, LookupError) as error:
             self.frame.trace.fail(
                 site, f"does not suit its kernel: {error!r}. Give `kernels` one that it does."
             )
         return written
+
+    def _apply_kernel(
+        self, instruction: Instruction, results: dict[Access, Array], inputs: dict[Access, Array], seed: int
+    ) -> None:
+        opcode, kernel = instruction.opcode, self.kernels.get(instruction.opcode)
+        types = {access: self.program.values[access.value].type for access in (*results, *inputs)}
+        # Types that NumPy cannot index come as plain bytes, which suits a copy and the caller's kernels.
+        needs_elements = kernel is KERNELS.get(opcode) and opcode not in (COPY, FORWARD)
+        if kernel and not (needs_elements and any(dtype_of(type) is None for type in types.values())):
+            kernel(list(results.values()), list(inputs.values()), instruction.attributes)
+        elif kernel and opcode in (CONCAT, EXTRACT, INSERT):
+            written, read = ([(array, types[a]) for a, array in side.items()] for side in (results, inputs))
+            move_elements(kernel, written, read, instruction.attributes)
+        else:
+            fill_at_random(list(results.values()), seed)
 
     def _check_disjoint(self, site: Site, instruction: Instruction, spans: dict[Access, Span]) -> None:
         """Kernels here read everything before they write, so they would not notice what a real one would."""

@@ -28,8 +28,8 @@ def prove(
 ) -> None:
     """Run every entry point inside `plan`, and `original` (by default, `program`) in separate arrays.
 
-    Raises `InvalidPlan` unless their results and effects agree to the bit. Inputs that are not given
-    are drawn from `seed`. It proves the paths that these inputs take.
+    Raises `InvalidPlan` unless their results and effects agree to the bit, and so do the state and outputs
+    at each effect. Inputs that are not given are drawn from `seed`. It proves the paths that they take.
     """
     original = original or program
     verify(original, allow_empty=True)
@@ -40,8 +40,8 @@ def prove(
         expected = run(original, inputs, function=name, kernels=kernels)
         found = run(program, inputs, plan, function=name, kernels=kernels)
         # An external tensor that the function only imports may have been reused for other values.
-        borrowed = {tensor.storage.buffer for tensor in original.tensors.values() if tensor.storage}
-        borrowed -= {origin for origin, _, is_written in entry.shared_accesses if is_written}
+        buffers = {tensor.storage.buffer for tensor in original.tensors.values() if tensor.storage}
+        borrowed = buffers - {origin for origin, _, is_written in entry.shared_accesses if is_written}
         for value, array in expected.values.items():
             if value not in borrowed and array.tobytes() != found.values[value].tobytes():
                 raise InvalidPlan(
@@ -49,6 +49,14 @@ def prove(
                 )
         if expected.effects != found.effects:
             raise InvalidPlan(f"Run inside the plan, function {name!r} has other effects.", "run")
+        for (opcode, _), before, after in zip(
+            found.effects, expected.snapshots, found.snapshots, strict=True
+        ):
+            for value in before:
+                # A tensor that is declared as the storage of others shows their contents on the way.
+                if value not in buffers and before[value] != after[value]:
+                    fault = f"Run inside the plan, function {name!r} has another {value!r} at {opcode!r}."
+                    raise InvalidPlan(fault, "run", (value,))
 
 
 def _random_inputs(program: Program, seed: int) -> dict[str, ArrayLike]:

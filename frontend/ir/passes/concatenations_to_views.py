@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from memplan.ir.analysis.aliasing import can_host, can_move, is_plain
+from memplan.ir.analysis.aliasing import can_host, can_move, is_plain, keeps_placement
+from memplan.ir.analysis.effects import has_effect_between, is_visible
 from memplan.ir.analysis.liveness import live_ticks, write_tick
 from memplan.ir.analysis.slices import is_contiguous_slice, slice_offsets
 from memplan.ir.analysis.trace import Access, Site, Trace, trace
@@ -27,6 +28,8 @@ class _Part(NamedTuple):
 def concatenations_to_views(program: Program) -> Program:
     """A part must be born in the same block and die here, with its place untouched in between.
 
+    It must keep its alignment and pools there. If the destination is visible from outside, no effect may
+    come between the part's birth and its use, as the write would move ahead of that effect.
     The parts of a `concat` that cannot move are copied in by `inserttensor`.
     """
     program = propagate_storage(program)
@@ -156,9 +159,14 @@ class _Merger:
         if name == destination.origin or not site.scope.holds(first):
             return None
         start = site.scope.ancestor_of(first)
-        low = program.windows[destination.value].low + program.values[destination.value].type.byte_offset(
-            part.offsets
-        )
+        offset = program.values[destination.value].type.byte_offset(part.offsets)
+        if not keeps_placement(program, name, destination.value, offset):
+            return None
+        if is_visible(program, destination.origin) and has_effect_between(
+            program, each, start.step, site.step
+        ):
+            return None
+        low = program.windows[destination.value].low + offset
         fill = self._fills.get(destination.origin)
         is_carried_in = live_ticks(program, each)[name][0][0] < write_tick(start.step)
         is_touched = self._touched[destination.origin].latest(low, low + part.source.high) >= start.step

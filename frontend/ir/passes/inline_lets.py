@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter
 
+from memplan.ir.analysis.effects import effect_steps, is_visible
 from memplan.ir.analysis.extents import extent_lets
 from memplan.ir.analysis.trace import Site, Trace, trace
 from memplan.ir.collector import uncollected
@@ -16,7 +17,7 @@ from memplan.ir.statements import Let, Statement, expressions_of, transform_expr
 
 @uncollected
 def inline_lets(program: Program) -> Program:
-    """A let stays if its use is in a deeper loop, or if what it loads is written or freed before the use."""
+    """A let stays if its use is in a deeper loop, or if what it loads may change before the use."""
     program = propagate_storage(program)
     inlined = {let for each in trace(program).values() for let in _inlinable(program, each)}
     if not inlined:
@@ -51,6 +52,9 @@ def _inlinable(program: Program, each: Trace) -> list[Site]:
         + [each.deallocs[name].step if name in each.deallocs else each.body.end]
         for name, accesses in each.accesses.items()
     }
+    for name in changes:
+        if is_visible(program, name):
+            changes[name] = sorted(changes[name] + effect_steps(program, each))
     # By let that is used once, counting those inlined into it: the last step it holds at, and its depth.
     deadlines: dict[Site, int] = {}
     depths: dict[Site, int] = {}

@@ -21,7 +21,8 @@ def remove_dead_code(program: Program) -> Program:
     """Repeats until nothing changes.
 
     An instruction stays if it has effects, has no results or is marked `keep`, and all its operands stay
-    with it. So do inputs, outputs, state and external tensors, which the caller knows of.
+    with it. So do inputs, outputs, state and external tensors, which the caller knows of, and any write
+    to them that an effect could see.
     """
     program = propagate_storage(program)
     entries = {name for name, each in trace(program).items() if each.is_entry}
@@ -66,7 +67,8 @@ class _DeadStatements(Liveness):
     """Skips a statement whose results are all dead, so that its reads keep nothing alive in turn."""
 
     def __init__(self, program: Program, each: Trace) -> None:
-        super().__init__(program, each, results(program, each))
+        visible = results(program, each)
+        super().__init__(program, each, visible, visible)
         self.dead: set[Site] = set()
         self._used_lets = {let for lets in extent_lets(program, each).values() for let in lets}
 
@@ -103,6 +105,8 @@ class _DeadStatements(Liveness):
             if (site := useful.pop()) in idle:
                 idle.remove(site)
                 useful += [*site.bindings, site.scope.owner or loop]
+                for name in self.watched.get(site.step, ()):
+                    useful += writers.pop(name, ())
                 for access in site.accesses:
                     # An instruction may read any of its operands between its regions.
                     if access.reads or site.scopes:

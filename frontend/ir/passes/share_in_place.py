@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from memplan.ir.analysis import ranges
-from memplan.ir.analysis.aliasing import can_host, can_move, in_place_inputs, is_plain
+from memplan.ir.analysis.aliasing import can_host, can_move, in_place_inputs, is_plain, keeps_placement
+from memplan.ir.analysis.effects import effect_steps, is_visible
 from memplan.ir.analysis.liveness import live_ticks, read_tick
 from memplan.ir.analysis.ranges import Ranges
 from memplan.ir.analysis.trace import Access, Site, Trace, trace
@@ -21,8 +22,9 @@ from memplan.solver.boxes import merged_ranges
 def share_in_place(program: Program) -> Program:
     """Two tensors merge if they are never live together, but for the instruction that hands over.
 
-    An activation may move into an output or state. Those never move, and inputs and constants are never
-    written. A copy or `forward` whose ends merge is dropped.
+    An activation may move into an output or state, unless an effect could see it there. Those never move,
+    and inputs and constants are never written. The tensor that moves keeps its alignment and pools.
+    A copy or `forward` whose ends merge is dropped.
     """
     program = propagate_storage(program)
     views: dict[str, View] = {}
@@ -78,12 +80,14 @@ class _Groups:
 
     def __init__(self, program: Program, each: Trace, pairs: dict[Site, list[tuple[Access, Access]]]) -> None:
         self.hosts: dict[str, str] = {}
+        self._program = program
         handing = {access for found in pairs.values() for pair in found for access in pair}
         self._movable = {access.origin for access in handing if can_move(program, each, access)}
         self._busy: dict[str, Ranges] = {}
         for name in {access.origin for access in handing}:
             # Any other operand holds its bytes for the whole step, reading and writing.
             steps = [access.site.step for access in each.accesses[name] if access not in handing]
+            steps += effect_steps(program, each) if is_visible(program, name) else []
             held = [(read_tick(step), read_tick(step + 1)) for step in steps]
             self._busy[name] = merged_ranges(live_ticks(program, each)[name] + held)
 
@@ -100,12 +104,15 @@ class _Groups:
         guest, host = self.host(output.origin), self.host(input.origin)
         if guest == host:
             return True
-        if guest not in self._movable:
+        if not self._may_move(guest, host):
             guest, host = host, guest
         fewer, more = sorted((self._busy[guest], self._busy[host]), key=len)
-        if guest not in self._movable or any(ranges.intersects(more, *span) for span in fewer):
+        if not self._may_move(guest, host) or any(ranges.intersects(more, *span) for span in fewer):
             return False
         for span in fewer:
             ranges.add(more, *span)
         self.hosts[guest], self._busy[host] = host, more
         return True
+
+    def _may_move(self, guest: str, host: str) -> bool:
+        return guest in self._movable and keeps_placement(self._program, guest, host)

@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 
-from memplan.ir.analysis.aliasing import can_host, can_move, is_plain
+from memplan.ir.analysis.aliasing import can_host, can_move, is_plain, keeps_placement
+from memplan.ir.analysis.effects import has_effect_between, is_visible
 from memplan.ir.analysis.liveness import in_steps, live_ticks
 from memplan.ir.analysis.slices import slice_offsets
 from memplan.ir.analysis.trace import Site, trace
@@ -17,7 +18,10 @@ from memplan.ir.tensors import View
 
 @uncollected
 def slices_to_views(program: Program) -> Program:
-    """The slice must have no other writer, and its source must not change while the slice is live."""
+    """The slice must have no other writer, and its source must not change while the slice is live.
+
+    The slice must keep its alignment and pools. An effect may change a source that is visible from outside.
+    """
     program = propagate_storage(program)
     views: dict[str, View] = {}
     dropped: set[Site] = set()
@@ -37,8 +41,15 @@ def slices_to_views(program: Program) -> Program:
                 continue
             if not (can_move(program, each, part) and can_host(program, each, home)):
                 continue
+            offset = program.values[source.value].type.byte_offset(offsets)
+            if not keeps_placement(program, name, source.value, offset):
+                continue
             changes = write_steps[home]
             live = in_steps(live_ticks(program, each)[name])
+            if is_visible(program, home) and any(
+                has_effect_between(program, each, start, stop - 1) for start, stop in live
+            ):
+                continue
             if all(bisect_left(changes, start) == bisect_left(changes, stop) for start, stop in live):
                 views[name] = View(name, program.tensors[name].type, source.value, offsets)
                 homes[name] = homes[home] = home

@@ -143,7 +143,10 @@ class NativeReader(Reader):
             raise LineError(source, f"{_name(source)!r} must be declared before a view of it.")
         if at is None:
             at = [0] * len(self._values[_name(source)].type.shape)
-        offsets = None if at == "?" else _converted(_Option(name, at), tuple[int, ...])
+        if at != "?" and not all(type(index) is int for index in at):
+            remedy = "Write `at ?` if its place is known only at run time, as with a loop's index."
+            raise LineError(name, f"the offsets of the view {_name(name)!r} must be whole numbers. {remedy}")
+        offsets = None if at == "?" else tuple(at)
         self._declare(name, View(_name(name), self._type(typed, options), _name(source), offsets))
 
     def _type(self, typed: Token, options: list[_Option]) -> TensorType:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import networkx as nx
 
-from memplan.ir.analysis.trace import Scope, Site, trace
+from memplan.ir.analysis.effects import is_effect, is_visible
+from memplan.ir.analysis.trace import Scope, Site
 from memplan.ir.program import Function, Program
-from memplan.ir.statements import Alloc, Call, Dealloc, Instruction, Let, Loop
+from memplan.ir.statements import Alloc, Dealloc, Let, Loop
 from memplan.ir.tensors import Kind
 
 Resource = tuple[str, str]  # What kind of thing it is, and its name.
@@ -42,10 +43,8 @@ def precedence(program: Program, function: Function, scope: Scope) -> "nx.DiGrap
 
 def _uses(program: Program, function: Function, site: Site) -> Iterator[tuple[Resource, bool]]:
     """Each resource that the statement or anything inside it uses, and whether it changes it."""
-    if site.has_effects:
-        yield WORLD, True
     for inner in site.walk():
-        if _is_observation(program, inner):
+        if is_effect(program, inner):
             yield WORLD, True
         match statement := inner.statement:
             case Alloc() | Dealloc():
@@ -63,19 +62,5 @@ def _uses(program: Program, function: Function, site: Site) -> Iterator[tuple[Re
             kind = program.tensors[access.origin].kind
             if function.parameters and kind not in (Kind.ACTIVATION, Kind.CONSTANT):
                 yield WORLD, access.writes  # A parameter may stand for any tensor that the caller can see.
-            elif kind in (Kind.STATE, Kind.EXTERNAL):
+            elif is_visible(program, access.origin):
                 yield WORLD, False
-
-
-def _is_observation(program: Program, site: Site) -> bool:
-    """An instruction without results, such as a print, is there for its effect, unless `keep` explains it."""
-    match statement := site.statement:
-        case Instruction():
-            return not (statement.keep or statement.has_results)
-        case Call():
-            key = f"observes {statement.function}"
-            if key not in program.analyses:
-                sites = trace(program)[statement.function].sites
-                program.analyses[key] = any(_is_observation(program, inner) for inner in sites)
-            return bool(program.analyses[key])
-    return False
