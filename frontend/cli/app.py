@@ -44,6 +44,7 @@ def plan(
     search: Search = _SEARCH,
     reading: Reading = _READING,
     no_reorder: Annotated[bool, Parameter(group=_MODELS)] = False,
+    reuse_io: Annotated[bool, Parameter(group=_MODELS)] = False,
     verify: Annotated[bool, Parameter(group=_MODELS)] = False,
 ) -> Exit:
     """Place the buffers of a problem, program or model in the least memory.
@@ -57,7 +58,8 @@ def plan(
         explain: Show what is live at each pool's peak.
         method: auto (the default), cpsat, greedy, or the name of one heuristic, such as first_fit.
         no_reorder: Keep the operators in their order.
-        verify: TFLite: run both models in tflite-micro and compare their outputs.
+        reuse_io: TFLite: let the plan overwrite inputs, and put outputs on them, where stock does not.
+        verify: TFLite: run both models in tflite-micro and compare their tensors.
     """
     from memplan.cli.planning import run_plan
     from memplan.cli.request import Request
@@ -74,6 +76,7 @@ def plan(
         search=search,
         reading=reading,
         reorder=not no_reorder,
+        reuse_io=reuse_io,
         verify=verify,
     )
     return run_plan(request)

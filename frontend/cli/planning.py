@@ -79,6 +79,8 @@ def _status(request: Request, plan: Plan) -> str:
 
 
 def _pin_rows(request: Request, plan: Plan) -> dict[str, str]:
+    if request.input.suffix.lower() not in (".csv", ".json"):
+        return {}  # Only problem files hold pins. Any in a program's problem are of our own making.
     if request.memory.replan:
         return {"Pinned": f"{counted(request.dropped_pins, 'buffer')} in the input, freed by --replan"}
     if pins := count_pins(plan.problem):

@@ -42,6 +42,7 @@ class Request:
     search: Search
     reading: Reading
     reorder: bool
+    reuse_io: bool
     verify: bool
 
     seconds: float = field(default=0.0, init=False)
@@ -63,7 +64,12 @@ class Request:
     @property
     def particular_flags(self) -> list[str]:
         """The options given that apply to some kinds of input only."""
-        flags = {"--emit": self.emit, "--no-reorder": not self.reorder, "--verify": self.verify}
+        flags = {
+            "--emit": self.emit,
+            "--no-reorder": not self.reorder,
+            "--reuse-io": self.reuse_io,
+            "--verify": self.verify,
+        }
         return [*self.reading.given, *(flag for flag, given in flags.items() if given)]
 
     def solve(self, problem: Problem) -> Plan:

@@ -3,14 +3,16 @@
 from pathlib import Path
 
 from memplan.cli.request import Outcome, Request
+from memplan.cli.summary import counted
 from memplan.runtimes import tflite
+from memplan.runtimes.tflite.checking import holds_plan
 from memplan.runtimes.tflite.execution import require_runtime
 from memplan.runtimes.tflite.kernels.profile import BUILT_IN
 from memplan.runtimes.tflite.model import ALIGNMENT
 from memplan.solver.errors import InvalidInput
 from memplan.solver.units import format_bytes
 
-OPTIONS = frozenset({"--kernels", "--no-reorder", "--verify"})
+OPTIONS = frozenset({"--kernels", "--no-reorder", "--reuse-io", "--verify"})
 OUTPUTS = frozenset({".tflite"})
 
 _PROFILE_NOTES = {
@@ -37,10 +39,20 @@ def plan(request: Request) -> Outcome:
         require_runtime()
     # Only someone who receives the reordered model can use a plan for it.
     reorder = request.reorder and writes_model
-    planned = tflite.plan_model(request.input, kernels=kernels, reorder=reorder, solve=request.solve)
+    planned = tflite.plan_model(
+        request.input, kernels=kernels, reorder=reorder, reuse_io=request.reuse_io, solve=request.solve
+    )
     rows = _head_rows(planned.head, planned.stock_head, planned.savings) | _profile_rows(
         planned.kernels, kernels
     )
+    if planned.io_cost:
+        rows["Inputs, outputs"] = (
+            f"keeping them intact and apart as stock does costs {format_bytes(planned.io_cost)}\n"
+            "--reuse-io gives that up"
+        )
+    if planned.head == planned.stock_head:
+        fate = "is unchanged" if planned.unchanged else "loses the plan that it held"
+        rows["Model"] = f"no plan saves anything, so the model {fate}"
     if not writes_model:
         rows["Reordering"] = "not tried: it needs -o FILE.tflite"
     if request.verify:
@@ -52,6 +64,8 @@ def _plan_as_given(request: Request, kernels: str) -> Outcome:
     """A plan file stands alone: it answers the very problem that `mp.read` gives, scratch offsets and all."""
     if request.verify:
         raise InvalidInput("--verify runs a planned model. Give -o FILE.tflite, or drop --verify.")
+    if request.reuse_io:
+        raise InvalidInput("--reuse-io needs -o FILE.tflite: a plan file reuses them anyway. Leave it out.")
     solved = request.solve(tflite.read_problem(request.input, kernels=kernels))
     stock = tflite.stock_head(request.input, kernels=kernels)
     return Outcome(solved, rows=_head_rows(solved.peak, stock, {}) | _profile_rows(kernels, kernels))
@@ -59,8 +73,11 @@ def _plan_as_given(request: Request, kernels: str) -> Outcome:
 
 def check(path: Path, kernels: str | None) -> dict[str, str]:
     kernels = kernels or "any"
+    head = format_bytes(tflite.check_model(path, kernels=kernels).peak)
+    if not holds_plan(path):
+        return {"Plan": "none: TFLite Micro lays the model out itself", "Head": head}
     return {
-        "Head": format_bytes(tflite.check_model(path, kernels=kernels).peak),
+        "Head": head,
         "Without the plan": format_bytes(tflite.stock_head(path, kernels=kernels)),
         **_profile_rows(kernels, kernels),
     }
@@ -90,9 +107,12 @@ def _profile_rows(needed: str, given: str) -> dict[str, str]:
 
 def _verification_rows(verification: tflite.Verification) -> dict[str, str]:
     stock, planned = verification.stock, verification.planned
-    verdict = f"the same outputs in tflite-micro, bit for bit, over {len(planned.outputs)} invocations"
-    if not planned.outputs_vary:
-        verdict += "\nweak evidence: the outputs were also the same for every random input"
+    verdict = (
+        f"the same outputs in tflite-micro, bit for bit, over {len(planned.outputs)} invocations\n"
+        f"and the same values in {counted(verification.tensors, 'tensor')} along the way"
+    )
+    if not verification.tensors_vary:
+        verdict += "\nweak evidence: they were also the same for every random input"
     return {
         "Verified": verdict,
         "Measured head": f"{format_bytes(planned.head)}; stock {format_bytes(stock.head)}",

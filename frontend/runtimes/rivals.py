@@ -40,5 +40,10 @@ def smallest(problems: Sequence[Problem], solve: Callable[[int], Plan]) -> Conte
     return Contest(winner, [plans[position] for position in range(winner + 1)])
 
 
+def may_beat(problem: Problem, peak: int) -> bool:
+    """Whether a quick lower bound leaves room for a plan smaller than `peak`."""
+    return _quick(problem).lower_bound < peak
+
+
 def _quick(problem: Problem) -> Plan:
     return pipeline.solve(problem, method="greedy")

@@ -5,11 +5,18 @@ from pathlib import Path
 
 from memplan.runtimes.tflite.execution import Run, require_same_outputs, run_models
 from memplan.runtimes.tflite.kernels.profile import Profile, load_profile
-from memplan.runtimes.tflite.loading import Source, open_model
+from memplan.runtimes.tflite.loading import Source, open_model, open_with_profile
 from memplan.runtimes.tflite.lowering import to_problem, to_program
 from memplan.runtimes.tflite.model import MAX_ARENA_BYTES, Model, aligned
-from memplan.runtimes.tflite.offline_plan import Offsets, read_offsets, write_model
-from memplan.runtimes.tflite.stock import must_be_left_to_runtime, replay
+from memplan.runtimes.tflite.offline_plan import (
+    Offsets,
+    has_plan,
+    read_offsets,
+    refuse_vendor_plan,
+    write_model,
+)
+from memplan.runtimes.tflite.probes import tensors_to_probe, with_probes
+from memplan.runtimes.tflite.stock import as_older_runtimes_read, must_be_left_to_runtime, replay
 from memplan.solver.errors import InvalidPlan
 from memplan.solver.plan import Plan
 from memplan.solver.verifier import verify
@@ -18,22 +25,33 @@ _SPARE_ARENA_BYTES = 2**26  # For the kernels' own data, and for scratch that no
 
 
 def check_model(source: Source, *, kernels: str | Path = "any") -> Plan:
-    """Return the plan in the file, completed as the runtime will complete it, or raise `InvalidPlan`."""
-    profile = load_profile(kernels)
-    with open_model(source) as model:
+    """Return the plan in the file, completed as the runtime will complete it, or raise `InvalidPlan`.
+
+    A file without a plan gives the runtime's own layout.
+    """
+    with open_with_profile(source, kernels) as (model, profile):
         offsets = read_offsets(model)
-        _check_entries(model, offsets)
         try:
+            _check_entries(model, offsets)
             return _verified(model, profile, offsets)
         except InvalidPlan as violation:
             if kernels == "any" and _holds_under_reference(model, offsets):
-                raise InvalidPlan(
-                    f"{violation} The plan is valid on the reference kernels only: if you build with those, "
+                raise _with_remark(
+                    violation,
+                    "The plan is valid on the reference kernels only: if you build with those, "
                     "check it with --kernels reference.",
-                    violation.rule,
-                    violation.buffers,
                 ) from violation
+            refuse_vendor_plan(model, f"So it cannot be judged. By the usual rules alone: {violation}")
             raise
+
+
+def holds_plan(source: Source) -> bool:
+    with open_model(source) as model:
+        return has_plan(model)
+
+
+def _with_remark(violation: InvalidPlan, remark: str) -> InvalidPlan:
+    return InvalidPlan(f"{violation} {remark}", violation.rule, violation.buffers)
 
 
 def _check_entries(model: Model, offsets: Offsets) -> None:
@@ -56,6 +74,21 @@ def _check_entries(model: Model, offsets: Offsets) -> None:
 
 
 def _verified(model: Model, profile: Profile, offsets: Offsets) -> Plan:
+    """Verify the plan under both readings that runtimes have of it, and return today's."""
+    plan = _verified_reading(model, profile, offsets)
+    if len(model.subgraphs) > 1:
+        try:
+            _verified_reading(model, profile, as_older_runtimes_read(model, offsets))
+        except InvalidPlan as violation:
+            raise _with_remark(
+                violation,
+                "That is how runtimes from before April 2023 read the plan: they give tensor i of every "
+                "subgraph entry i. Plan the model again.",
+            ) from violation
+    return plan
+
+
+def _verified_reading(model: Model, profile: Profile, offsets: Offsets) -> Plan:
     layout = replay(model, profile, offsets)
     plan = layout.as_plan(to_problem(to_program(model, profile, layout=layout)))
     verify(plan.problem, plan)
@@ -64,6 +97,7 @@ def _verified(model: Model, profile: Profile, offsets: Offsets) -> Plan:
 
 def _holds_under_reference(model: Model, offsets: Offsets) -> bool:
     try:
+        _check_entries(model, offsets)
         _verified(model, load_profile("reference"), offsets)
     except InvalidPlan:
         return False
@@ -72,24 +106,35 @@ def _holds_under_reference(model: Model, offsets: Offsets) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Verification:
-    """Two runs that gave the same outputs, bit for bit."""
+    """Two runs that gave the same outputs and inner tensors, bit for bit."""
 
     stock: Run
     planned: Run
+    tensors: int
+    """How many of the tensors that operators write were compared."""
+    tensors_vary: bool
+    """Whether the inputs changed any of them. If not, that they are equal says little about a plan."""
 
 
 def verify_model(original: Source, planned: Source) -> Verification:
-    """Run both models in `tflite-micro`, and raise `InvalidPlan` unless their outputs are the same.
+    """Run both models in `tflite-micro`, and raise `InvalidPlan` unless they compute the same tensors.
 
     Any plan in `original` is dropped first, so that it runs under the stock planner.
     """
-    with open_model(planned) as model:
-        ends = [offset + tensor.size for tensor, offset in read_offsets(model).items() if tensor.in_head]
-    planned_data = planned if isinstance(planned, bytes) else Path(planned).read_bytes()
+    with open_model(planned) as rewritten:
+        offsets = read_offsets(rewritten)
     with open_model(original) as model:
+        refuse_vendor_plan(model, "So it cannot be run without that plan.")
+        ends = [offset + tensor.size for tensor, offset in offsets.items() if tensor.in_head]
         head = max([replay(model, load_profile("any"), {}).head, *ends])
         state = sum(tensor.size for tensor in model.tensors if tensor.is_variable)
         arena = min(aligned(2 * head + state + _SPARE_ARENA_BYTES), MAX_ARENA_BYTES)
-        runs = run_models([write_model(model, None), planned_data], arena, find_arena=True)
-        require_same_outputs(*runs)
-    return Verification(*runs)
+        stock, run = run_models([write_model(model, None), rewritten.data], arena, find_arena=True)
+        require_same_outputs(stock, run)
+
+        probed, base = tensors_to_probe(model, MAX_ARENA_BYTES - arena), aligned(max(stock.head, run.head))
+        files = [with_probes(model, {}, probed, base), with_probes(rewritten, offsets, probed, base)]
+        inner = run_models(files, arena + sum(aligned(tensor.size) for tensor in probed))
+        labels = [f"tensor {tensor.name!r}" for tensor in (*model.subgraphs[0].outputs, *probed)]
+        require_same_outputs(inner[0], inner[1], labels)
+    return Verification(stock, run, len(probed), inner[0].outputs_vary)

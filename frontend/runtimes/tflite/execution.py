@@ -22,7 +22,7 @@ class Run:
     """What TFLite Micro did with one model. Sizes are bytes on this host."""
 
     failure: str | None = None
-    outputs: list[list[bytes]] = field(default_factory=list, repr=False)  # By invocation, then by output.
+    outputs: list[list[bytes]] = field(default_factory=list, repr=False)  # Digests, by invocation and output.
     head: int = 0
     tail: int = 0
     smallest_arena: int = 0
@@ -59,7 +59,8 @@ def run_models(
     return [Run(**answer) for answer in pickle.loads(answers)]
 
 
-def require_same_outputs(stock: Run, planned: Run) -> None:
+def require_same_outputs(stock: Run, planned: Run, labels: Sequence[str] = ()) -> None:
+    """Raise unless both runs worked and agree. `labels` says what to call each output."""
     if stock.failure:
         raise InvalidInput(
             "the plan cannot be verified, because the tflite-micro package does not run the model even "
@@ -70,7 +71,8 @@ def require_same_outputs(stock: Run, planned: Run) -> None:
     for invocation, (expected, found) in enumerate(zip(stock.outputs, planned.outputs, strict=True), 1):
         for output, (one, other) in enumerate(zip(expected, found, strict=True)):
             if one != other:
+                label = labels[output] if labels else f"output {output}"
                 raise InvalidPlan(
-                    f"In TFLite Micro, output {output} of the planned model differs from the stock model's "
+                    f"In TFLite Micro, {label} of the planned model differs from the stock model's "
                     f"on invocation {invocation}."
                 )

@@ -22,6 +22,7 @@ __all__ = [
     "MAX_FILE_BYTES",
     "Attachments",
     "Flat",
+    "flatbuffers",
     "flexbuffers",
     "pack",
     "read_attachments",

@@ -5,6 +5,7 @@ a small arena can crash the runtime, so every attempt runs in a fork of its own.
 memplan, which keeps LiteRT's native library out of the process.
 """
 
+import hashlib
 import os
 import pickle
 import re
@@ -61,7 +62,7 @@ def random_input(details: dict[str, Any], random: np.random.Generator) -> NDArra
 
 
 def invoke(model: bytes, arena: int, invocations: int) -> list[list[bytes]]:
-    """Return the outputs of each invocation. The inputs are seeded, so all models get the same."""
+    """Return digests of each invocation's outputs. The inputs are seeded, so all models get the same."""
     interpreter = runtime.Interpreter.from_bytes(model, arena_size=arena)
     interpreter.print_allocations()
     graph = runtime.schema_fb.Model.GetRootAs(model, 0).Subgraphs(0)
@@ -70,7 +71,8 @@ def invoke(model: bytes, arena: int, invocations: int) -> list[list[bytes]]:
         for index in range(graph.InputsLength()):
             interpreter.set_input(random_input(interpreter.get_input_details(index), random), index)
         interpreter.invoke()
-        outputs.append([interpreter.get_output(index).tobytes() for index in range(graph.OutputsLength())])
+        values = (interpreter.get_output(index).tobytes() for index in range(graph.OutputsLength()))
+        outputs.append([hashlib.sha256(value).digest() for value in values])
     return outputs
 
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from memplan.formats.files import read_bytes
 from memplan.ir.errors import blaming
 from memplan.runtimes.tflite.flatbuffer import MAX_FILE_BYTES
+from memplan.runtimes.tflite.kernels.profile import Profile, check_operator_names, load_profile
 from memplan.runtimes.tflite.model import Model, parse_model
 from memplan.solver.errors import InvalidInput
 
@@ -26,3 +27,11 @@ def open_model(source: Source) -> Iterator[Model]:
                 "which overlaps tensors on purpose. Use it as it is, or give the model from before Vela."
             )
         yield model
+
+
+@contextmanager
+def open_with_profile(source: Source, kernels: str | Path) -> Iterator[tuple[Model, Profile]]:
+    profile = load_profile(kernels)
+    with open_model(source) as model:
+        check_operator_names(profile, kernels, model)
+        yield model, profile

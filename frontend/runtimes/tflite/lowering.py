@@ -5,9 +5,16 @@ from dataclasses import replace
 
 from memplan import ir
 from memplan.ir.passes.reorder import reorder
+from memplan.runtimes.tflite.compatibility import IoRules
 from memplan.runtimes.tflite.kernels.profile import Profile
 from memplan.runtimes.tflite.model import ALIGNMENT, Model, Operator, Subgraph, Tensor, aligned
-from memplan.runtimes.tflite.stock import Layout, Scratch, must_be_left_to_runtime, scratch_buffers
+from memplan.runtimes.tflite.stock import (
+    Layout,
+    Scratch,
+    left_to_runtime,
+    must_be_left_to_runtime,
+    scratch_buffers,
+)
 from memplan.solver.problem import Problem
 
 # Every operator reads this made-up value, and one with unknown effects writes it: nothing crosses that one.
@@ -20,14 +27,20 @@ _ORDER_METADATA = "model_control_dependencies"
 
 
 def to_program(
-    model: Model, profile: Profile, *, layout: Layout | None = None, merge_scratch: bool = False
+    model: Model,
+    profile: Profile,
+    *,
+    layout: Layout | None = None,
+    io: IoRules | None = None,
+    merge_scratch: bool = False,
 ) -> ir.Program:
     """One function for each subgraph, each instruction tagged with its operator's position.
 
     Given a `layout`, only the tensors that it puts on top of their source are views.
+    Given `io`, its intact inputs live to the end, and no output is a view of an input or of another output.
     `merge_scratch` makes one buffer of each operator's scratch.
     """
-    return _Lowering(model, profile, layout, merge_scratch).program()
+    return _Lowering(model, profile, layout, io, merge_scratch).program()
 
 
 def to_problem(program: ir.Program) -> Problem:
@@ -35,11 +48,12 @@ def to_problem(program: ir.Program) -> Problem:
     return ir.lower(program, io_in_workspace=True, constants=False)
 
 
-def reordered(model: Model, profile: Profile) -> Model:
+def reordered(model: Model, profile: Profile, io: IoRules | None) -> Model:
     """The model with its operators in an order that needs less memory, or as they were."""
     if model.metadata(_ORDER_METADATA) is not None:
         return model
-    bodies = {function.name: function.body for function in reorder(to_program(model, profile)).functions}
+    program = reorder(to_program(model, profile, io=io))
+    bodies = {function.name: function.body for function in program.functions}
     subgraphs = []
     for index, subgraph in enumerate(model.subgraphs):
         tags = (step.tag for step in bodies[_function_name(index)] if isinstance(step, ir.Instruction))
@@ -66,10 +80,16 @@ def _names(tensors: Iterable[Tensor | Scratch]) -> list[str]:
 
 
 class _Lowering:
-    def __init__(self, model: Model, profile: Profile, layout: Layout | None, merge_scratch: bool) -> None:
+    def __init__(
+        self, model: Model, profile: Profile, layout: Layout | None, io: IoRules | None, merge_scratch: bool
+    ) -> None:
         self._model, self._profile, self._layout, self._merge_scratch = model, profile, layout, merge_scratch
         self._builder = ir.Builder(alignment=ALIGNMENT)
-        self._unaliased = must_be_left_to_runtime(model)
+        self._unaliased = must_be_left_to_runtime(model) if layout else left_to_runtime(model)
+        main = model.subgraphs[0]
+        self._intact = io.intact if io else frozenset()
+        self._observed = {*main.inputs, *main.outputs} if io else set()
+        self._observed_origins = set(self._observed)
         self._reached = _reached_subgraphs(model)
         self._origins: dict[Tensor, Tensor] = {}  # By view: the tensor that owns its bytes.
         self._resources = _resources(model)
@@ -89,6 +109,8 @@ class _Lowering:
             source = self._profile.viewed_input(operator)
             if source and self._may_view(operator.outputs[0], source):
                 self._origins[operator.outputs[0]] = self._origin(source)
+                if operator.outputs[0] in self._observed:
+                    self._observed_origins.add(self._origin(source))
         for tensor in subgraph.tensors:
             if not tensor.in_head:
                 self._builder.external(tensor.name, _BYTE)
@@ -105,6 +127,8 @@ class _Lowering:
     def _may_view(self, view: Tensor, source: Tensor) -> bool:
         if self._layout and self._layout.offsets[view.name] != self._layout.offsets[source.name]:
             return False
+        if view in self._observed and self._origin(source) in self._observed_origins:
+            return False
         return self._unaliased.isdisjoint((view, source))
 
     def _add_subgraph(self, index: int, subgraph: Subgraph) -> None:
@@ -118,6 +142,7 @@ class _Lowering:
             self._add_operator(operator, position, self._scratch(index, position))
         written.update(entering)
         leaving = [tensor for tensor in subgraph.outputs if tensor.in_head]
+        leaving += [tensor for tensor in subgraph.inputs if tensor in self._intact]
         self._builder.op(
             "tflite.leave",
             outs=_names(tensor for tensor in leaving if tensor not in written),

@@ -3,10 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from memplan.runtimes.tflite.flatbuffer import Attachments, Flat, read_attachments, schema, unpack
+from memplan.runtimes.tflite.shapes import RESIZING_KERNELS, Shape
 from memplan.solver.errors import InvalidInput
 
 ALIGNMENT = 16  # The runtime rounds every size up to this.
@@ -57,7 +58,7 @@ def aligned(size: int) -> int:
 class Tensor:
     index: int  # Among the tensors of all subgraphs: its entry in the offline plan.
     name: str  # Unique in the model.
-    shape: tuple[int, ...]
+    shape: Shape  # As the kernels leave it, which is not always as the file declares it.
     type: str
     is_constant: bool
     is_variable: bool
@@ -109,6 +110,7 @@ class Model:
     subgraphs: tuple[Subgraph, ...]
     flat: Flat
     attachments: Attachments
+    data: bytes = field(repr=False)  # The file as it was read.
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -139,7 +141,7 @@ def parse_model(data: bytes) -> Model:
         subgraphs.append(_subgraph(flat, graph, names, first_index))
         first_index += len(subgraphs[-1].tensors)
     _check_calls(subgraphs)
-    return Model(tuple(subgraphs), flat, read_attachments(data, flat))
+    return Model(tuple(subgraphs), flat, read_attachments(data, flat), data)
 
 
 def _item(items: Sequence[Item] | None, index: int, what: str) -> Item:
@@ -209,8 +211,11 @@ def _subgraph(flat: Flat, graph: Flat, names: list[str], first_index: int) -> Su
         if kind == ("VAR_HANDLE", True)
         for output in _integers(operator.outputs)
     }
+    shapes = _shapes(graph, kinds, names[first_index : first_index + len(graph.tensors or ())])
     tensors = tuple(
-        _tensor(flat, tensor, first_index + local, names[first_index + local], local in handles)
+        _tensor(
+            flat, tensor, first_index + local, names[first_index + local], shapes[local], local in handles
+        )
         for local, tensor in enumerate(graph.tensors or ())
     )
     subgraph = Subgraph(
@@ -226,14 +231,41 @@ def _subgraph(flat: Flat, graph: Flat, names: list[str], first_index: int) -> Su
     return subgraph
 
 
-def _tensor(flat: Flat, source: Flat, index: int, name: str, is_handle: bool) -> Tensor:
-    if source.shape is not None and len(source.shape) > MAX_RANK:
-        raise InvalidInput(f"tensor {name!r} has {len(source.shape):,} dimensions; the limit is {MAX_RANK}.")
+def _shapes(graph: Flat, kinds: Sequence[tuple[str, bool]], names: Sequence[str]) -> list[Shape]:
+    """Return each tensor's shape once the kernels that set their own output's shape have done so."""
+    shapes = [
+        _within_rank(tuple(_integers(tensor.shape)), name)
+        for tensor, name in zip(graph.tensors or (), names, strict=True)
+    ]
+    for position, (operator, (kind, _)) in enumerate(zip(graph.operators or (), kinds, strict=True)):
+        if kind not in RESIZING_KERNELS:
+            continue
+        inputs = [_item(shapes, at, "tensor") for at in _integers(operator.inputs) if at != -1]
+        for output in _integers(operator.outputs):
+            declared = _item(shapes, output, "tensor")
+            try:
+                shape = RESIZING_KERNELS[kind](inputs, declared, operator.builtinOptions)
+            except (AttributeError, IndexError, ValueError, ZeroDivisionError) as error:
+                raise InvalidInput(
+                    f"the operands and options of operator {position} ({kind!r}) do not give its output "
+                    "a shape. Export the model again."
+                ) from error
+            shapes[output] = _within_rank(shape, names[output])
+    return shapes
+
+
+def _within_rank(shape: Shape, name: str) -> Shape:
+    if len(shape) > MAX_RANK:
+        raise InvalidInput(f"tensor {name!r} has {len(shape):,} dimensions; the limit is {MAX_RANK}.")
+    return shape
+
+
+def _tensor(flat: Flat, source: Flat, index: int, name: str, shape: Shape, is_handle: bool) -> Tensor:
     data = _item(flat.buffers, source.buffer, "buffer").data
     tensor = Tensor(
         index,
         name,
-        tuple(_integers(source.shape)),
+        shape,
         TENSOR_TYPES.get(source.type, f"type {source.type}"),
         is_constant=data is not None and len(data) > 0 and not source.isVariable,
         is_variable=bool(source.isVariable),

@@ -22,10 +22,21 @@ def has_plan(model: Model) -> bool:
     return model.metadata(METADATA_NAME) is not None
 
 
+def refuse_vendor_plan(model: Model, consequence: str) -> None:
+    """Refuse a plan that comes with custom operators, since only their maker knows what they need of it."""
+    custom = sorted({operator.kind for operator in model.operators if not operator.is_builtin})
+    if custom and has_plan(model):
+        raise InvalidInput(
+            f"the model holds a plan, and its custom operators, such as {custom[0]!r}, may rely on where "
+            f"that plan puts their tensors. {consequence}"
+        )
+
+
 def read_offsets(model: Model) -> Offsets:
+    """Return the plan in the file. Without one, every tensor is left to the runtime."""
     content = model.metadata(METADATA_NAME)
     if content is None:
-        raise InvalidInput("the model holds no plan. Write one with: memplan plan MODEL -o planned.tflite")
+        return {}
     tensors = model.tensors
     words = np.frombuffer(content, "<i4", count=len(content) // 4)[: _HEADER_WORDS + len(tensors)].tolist()
     if len(words) < _HEADER_WORDS + len(tensors) or words[_HEADER_WORDS - 1] != len(tensors):

@@ -4,6 +4,7 @@ The runtime runs that planner even on a planned model: scratch buffers cannot be
 fits them, and any tensor without one, around the plan. It goes by its own lifetimes, not by the IR's.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -44,16 +45,21 @@ class Layout:
 
     head: int
     offsets: dict[str, int]  # By the name of a tensor or scratch buffer.
+    sizes: dict[str, int]
+    written: frozenset[str]  # What an inference writes.
+
+    def share_bytes(self, one: str, other: str) -> bool:
+        return -self.sizes[one] < self.offsets[one] - self.offsets[other] < self.sizes[other]
 
     def as_plan(self, problem: Problem) -> Plan:
         return Plan.from_offsets(problem, [self.offsets[name] for name in problem.names])
 
 
-def replay(model: Model, profile: Profile, planned: Offsets) -> Layout:
-    """With nothing `planned`, this is the stock layout."""
-    lifetimes = _Lifetimes(model, profile).spans
+def replay(model: Model, profile: Profile, planned: Offsets, outside: Container[Allocation] = ()) -> Layout:
+    """With nothing `planned`, this is the stock layout. The tensors `outside` have a memory of their own."""
+    lifetimes = {each: span for each, span in _Lifetimes(model, profile).spans.items() if each not in outside}
     if not lifetimes:
-        return Layout(0, {})
+        return Layout(0, {}, {}, frozenset())
     rows = [
         (*span, aligned(allocation.size), planned.get(allocation, NONE), request)  # type: ignore[arg-type]
         for request, (allocation, span) in enumerate(lifetimes.items())
@@ -77,7 +83,10 @@ def replay(model: Model, profile: Profile, planned: Offsets) -> Layout:
     offsets = place_in_order(packing, np.lexsort((-request, -size))).offsets
     names = [allocation.name for allocation in lifetimes]
     return Layout(
-        packing.top(offsets), dict(zip((names[at] for at in request), offsets.tolist(), strict=True))
+        packing.top(offsets),
+        offsets=dict(zip((names[at] for at in request), offsets.tolist(), strict=True)),
+        sizes={allocation.name: allocation.size for allocation in lifetimes},
+        written=frozenset(allocation.name for allocation, (born, _) in lifetimes.items() if born > 0),
     )
 
 
@@ -136,3 +145,37 @@ def must_be_left_to_runtime(model: Model) -> set[Tensor]:
         if tensor.is_variable
         for each in (tensor, tensors[local])
     }
+
+
+def decoded_weights(model: Model) -> frozenset[Tensor]:
+    """Return the outputs of DECODE, which leave the head if the firmware gives them a memory of their own."""
+    decoders = (operator for operator in model.operators if operator.kind == "TFLM_DECODE")
+    return frozenset(tensor for operator in decoders for tensor in operator.outputs if tensor.in_head)
+
+
+def as_older_runtimes_read(model: Model, offsets: Offsets) -> Offsets:
+    """From March 2022 to March 2023, the runtime gave tensor i of every subgraph entry i of the plan."""
+    tensors = model.tensors
+    return {
+        tensor: offsets[tensors[local]]
+        for subgraph in model.subgraphs
+        for local, tensor in enumerate(subgraph.tensors)
+        if tensors[local] in offsets
+    }
+
+
+def left_to_runtime(model: Model) -> set[Tensor]:
+    """Return the tensors that memplan gives no offset.
+
+    Older runtimes look for a later subgraph's tensor in another entry: see `as_older_runtimes_read`.
+    With -1 in both entries, every runtime arrives at the same layout.
+    """
+    tensors = model.tensors
+    read_two_ways = {
+        each
+        for subgraph in model.subgraphs[1:]
+        for local, tensor in enumerate(subgraph.tensors)
+        if tensor.in_head
+        for each in (tensor, tensors[local])
+    }
+    return must_be_left_to_runtime(model) | decoded_weights(model) | read_two_ways

@@ -15,7 +15,7 @@ def with_offsets(data, **changes):
 
 def all_at_zero(data):
     model = parse_model(data)
-    return write_model(model, dict.fromkeys(read_offsets(model), 0))
+    return write_model(model, {tensor: 0 for tensor in model.tensors if tensor.in_head})
 
 
 def add(builder, left, right):

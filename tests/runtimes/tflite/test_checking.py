@@ -8,7 +8,7 @@ import pytest
 from memplan.runtimes import tflite
 from memplan.runtimes.extras import MissingExtra
 from memplan.runtimes.tflite import execution
-from memplan.runtimes.tflite.flatbuffer import pack, unpack
+from memplan.runtimes.tflite.flatbuffer import pack, schema, unpack
 from memplan.runtimes.tflite.model import parse_model
 from memplan.runtimes.tflite.offline_plan import read_offsets, write_model
 from memplan.runtimes.tflite.synthetic import ModelBuilder
@@ -69,9 +69,11 @@ def test_faulty_entries_are_named(moves, message):
         tflite.check_model(with_offsets(data, **moves))
 
 
-def test_a_missing_or_short_plan_is_bad_input():
-    with pytest.raises(InvalidInput, match="holds no plan"):
-        tflite.check_model(EXAMPLE)
+def test_a_model_without_a_plan_has_the_stock_layout():
+    assert tflite.check_model(EXAMPLE).peak == tflite.stock_head(EXAMPLE)
+
+
+def test_a_short_plan_is_bad_input():
     flat = unpack(tflite.plan_model(EXAMPLE).data)
     flat.buffers[-1].data = flat.buffers[-1].data[:-4]
     with pytest.raises(InvalidInput, match="one offset for each"):
@@ -93,6 +95,15 @@ def test_verifying_finds_the_smallest_arena_that_loads(original):
 def test_verifying_catches_a_broken_plan():
     with pytest.raises(InvalidPlan, match="output 0 of the planned model differs"):
         tflite.verify_model(EXAMPLE, graphs.all_at_zero(tflite.plan_model(EXAMPLE).data))
+
+
+@pytest.mark.usefixtures("runtime")
+def test_verifying_catches_a_corrupted_tensor_that_no_output_shows():
+    builder = ModelBuilder()
+    features = builder.convolution(builder.input((1, 8, 8, 4), "int8"), channels=4, taps=3)
+    builder.output(builder.apply("SUB", [features, features], schema.SubOptionsT()))
+    with pytest.raises(InvalidPlan, match="tensor 't3' of the planned model differs"):
+        tflite.verify_model(builder.finish(), graphs.all_at_zero(builder.finish()))
 
 
 @pytest.mark.usefixtures("runtime")

@@ -44,7 +44,7 @@ def test_planning_writes_a_model_that_passes_the_check(model, output):
     assert run("check", output).status == 0
     output.write_bytes(all_at_zero(planned.data))
     assert run("check", output).status == 1
-    assert run("check", model).status == 2
+    assert run("check", model).status == 0
 
 
 def test_a_reference_plan_says_what_it_needs(model, output):

@@ -12,6 +12,8 @@ import pytest
 from memplan.runtimes import tflite
 from memplan.runtimes.tflite import flatbuffer
 from memplan.runtimes.tflite.flatbuffer import pack, schema, unpack
+from memplan.runtimes.tflite.model import parse_model
+from memplan.runtimes.tflite.offline_plan import write_model
 from memplan.runtimes.tflite.synthetic import ModelBuilder
 from memplan.solver.errors import InvalidInput, InvalidPlan
 from memplan.solver.pipeline import solve
@@ -44,7 +46,7 @@ def zip_contents(data):
 
 
 def assert_only_the_plan_is_new(original):
-    data = tflite.plan_model(original, reorder=False).data
+    data = write_model(parse_model(original), {})
     before, after = unpack(original), unpack(data)
     start = np.frombuffer(after.buffers[-1].data.base, np.uint8).ctypes.data
     assert all(
@@ -74,14 +76,12 @@ def test_writing_keeps_everything_in_real_models(shared, name):
 def test_a_zip_among_the_weights_is_no_attachment():
     builder = ModelBuilder()
     builder.output(builder.constant(np.frombuffer(with_labels(b""), np.uint8), "uint8"))
-    assert tflite.plan_model(builder.finish()).data.count(b"labels.txt") == builder.finish().count(
-        b"labels.txt"
-    )
+    assert parse_model(builder.finish()).attachments is None
 
 
 def test_replanning_replaces_the_plan():
-    once = tflite.plan_model(EXAMPLE, reorder=False).data
-    assert tflite.plan_model(graphs.all_at_zero(once), reorder=False).data == once
+    once = tflite.plan_model(EXAMPLE, kernels="reference", reorder=False).data
+    assert tflite.plan_model(graphs.all_at_zero(once), kernels="reference", reorder=False).data == once
 
 
 def test_ordinary_litert_runs_a_planned_model():
@@ -116,7 +116,7 @@ def test_names_of_any_kind_survive_and_stay_apart():
     builder.output(tensor)
     for source, name in zip(builder.graph.tensors, names, strict=True):
         source.name = name
-    planned = tflite.plan_model(builder.finish())
+    planned = tflite.plan_model(builder.finish(), kernels="reference", reuse_io=True)
     assert [tensor.name for tensor in unpack(planned.data).subgraphs[0].tensors] == names
     assert list(planned.plan)[:6] == ["*/ $x [red] <b>\n", "=1+1", "#2", "twin#3", "twin#4", "twin#3#5"]
 
@@ -151,7 +151,7 @@ def mutated(data, random):
 def test_a_mutated_file_gives_a_valid_plan_or_a_refusal():
     random, outcomes = np.random.default_rng(0), []
     originals = [graphs.subgraph_called_twice(), graphs.loop_that_swaps_its_values(), graphs.random_graph(3)]
-    originals = [with_labels(tflite.plan_model(data).data) for data in originals]
+    originals = [with_labels(tflite.plan_model(data, reuse_io=True).data) for data in originals]
     for attempt in range(300):
         data = mutated(originals[attempt % 3], random)
         try:

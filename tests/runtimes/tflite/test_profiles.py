@@ -63,7 +63,7 @@ def test_holes_that_the_runtime_would_miss_are_merged(profile):
             return solve(problem, method=lambda _: [awkward[name] for name in problem.names])
         return solve(problem)
 
-    planned = tflite.plan_model(builder.finish(), kernels=path, solve=solve_awkwardly)
+    planned = tflite.plan_model(builder.finish(), kernels=path, reuse_io=True, solve=solve_awkwardly)
     assert (planned.stock_head, planned.head) == (144, 128)
 
 
@@ -115,3 +115,19 @@ def test_a_size_that_cannot_apply_is_refused(profile, sizes, message):
 def test_an_unknown_profile_name_lists_the_choices():
     with pytest.raises(InvalidInput, match="'any', 'reference' or the path"):
         tflite.plan_model(EXAMPLE, kernels="cmsis-nn")
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"), [("ADDD", "ADD"), ("CONV", "CONV_2D"), ("MaxPool", "MAX_POOL_2D")]
+)
+def test_a_name_that_is_no_operator_is_refused(profile, name, meant):
+    with pytest.raises(InvalidInput, match=rf"kernels\.json names '{name}'.*Did you mean '{meant}'"):
+        tflite.plan_model(EXAMPLE, kernels=profile(scratch=[{"operators": [name], "sizes": [16]}]))
+
+
+@pytest.mark.parametrize("names", [["Mine"], ["custom Mine", "custom Absent"]])
+def test_custom_operators_can_be_named(profile, names):
+    builder = ModelBuilder()
+    builder.output(builder.apply("Mine", [builder.input((4,))]))
+    path = profile(scratch=[{"operators": names, "sizes": [48]}])
+    assert scratch_of(tflite.read_problem(builder.finish(), kernels=path)) == [48]

@@ -18,7 +18,7 @@ TARGETS = {
     "ssd_slim_120x160x1_v1_int8": (316_288, 162_736),
     "hand_recrop": (1_572_864, 1_048_640),
     "torchaudio_conformer": (38_069_408, 22_257_408),
-    "dtln_stage1_float": (9_216, 6_144),
+    "dtln_stage1_float": (9_216, 7_680),
     "mww_v1_okay_nabu": (14_864, 14_864),
     "mww_v2_okay_nabu": (4_032, 2_944),
     "mww_v2_vad": (1_456, 1_248),
@@ -30,10 +30,17 @@ TARGETS = {
     "transpose_conv3": (55_056, 55_056),
     "ad01_int8": (768, 768),
     "hello_world_int8": (32, 32),
-    "multi_subgraphs_while": (128, 112),
+    "multi_subgraphs_while": (128, 128),
     "multi_signatures": (32, 32),
-    "if_synthetic": (1_552, 1_296),
+    "if_synthetic": (1_552, 1_552),
 }
+CNNS = [
+    "mcunet_vww",
+    "mlonmcu_micro_kws_m",
+    "mltk_kws_mobilenetv2",
+    "mltk_rock_paper_scissors",
+    "tinymaix_mbnet128",
+]
 NOT_RUNNABLE = [
     "face_detection_short_range",
     "selfie_segmentation",
@@ -41,8 +48,8 @@ NOT_RUNNABLE = [
     "split_concat",
 ]
 REFUSED = {"person_detect_vela": "Vela compiled", "while_op_with_forwarding_input": "string.*no fixed size"}
-# The first has a constant output. The others have one operator, which reads before it overwrites.
-RUN_WITH_ANY_PLAN = "keyword_scrambled", "transpose_conv3", "multi_signatures"
+# Each runs one operator, which reads its input before it overwrites it.
+RUN_WITH_ANY_PLAN = "transpose_conv3", "multi_signatures"
 PROFILES = "any", "reference"
 ARENA = 1 << 26
 
@@ -61,8 +68,8 @@ def test_a_planned_model_gives_the_same_outputs_in_a_head_within_the_target(fold
     pytest.importorskip("tflite_micro")
     path = folder / f"{name}.tflite"
     plans = [tflite.plan_model(path, kernels=kernels) for kernels in PROFILES]
-    files = [path.read_bytes(), all_at_zero(plans[0].data), *(planned.data for planned in plans)]
-    stock, broken, *runs = run_models(files, ARENA)
+    files = [path.read_bytes(), *(planned.data for planned in plans)]
+    stock, *runs = run_models(files, ARENA)
     for kernels, planned, run, target in zip(PROFILES, plans, runs, TARGETS[name], strict=True):
         require_same_outputs(stock, run)
         assert (planned.stock_head, planned.head) == (stock.head, run.head)
@@ -70,13 +77,24 @@ def test_a_planned_model_gives_the_same_outputs_in_a_head_within_the_target(fold
         assert sum(planned.savings.values()) == stock.head - run.head
         assert tflite.check_model(planned.data, kernels=planned.kernels).peak == run.head
         assert planned.kernels in ("any", kernels)
+        assert (planned.data == files[0]) == (run.head == stock.head)
 
-    with pytest.raises(InvalidPlan, match="overlap"):
-        tflite.check_model(all_at_zero(plans[0].data))
     assert stock.outputs_vary == (name != "keyword_scrambled")
-    if name not in RUN_WITH_ANY_PLAN:
+
+
+@pytest.mark.parametrize("name", [*TARGETS, *CNNS])
+def test_an_all_zero_plan_is_caught(shared, name):
+    pytest.importorskip("tflite_micro")
+    (path,) = (shared / "models").glob(f"*/{name}.tflite")
+    broken = all_at_zero(path.read_bytes())
+    with pytest.raises((InvalidPlan, InvalidInput), match="overlap"):
+        tflite.check_model(broken)
+    if name in RUN_WITH_ANY_PLAN:
+        verification = tflite.verify_model(path, broken)
+        assert (verification.tensors, verification.tensors_vary) == (1, True)
+    else:
         with pytest.raises(InvalidPlan):
-            require_same_outputs(stock, broken)
+            tflite.verify_model(path, broken)
 
 
 @pytest.mark.parametrize("kernels", PROFILES)

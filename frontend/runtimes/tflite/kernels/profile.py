@@ -1,5 +1,6 @@
 """A kernel profile: the aliasing that a kernel library tolerates, and the scratch memory it asks for."""
 
+import difflib
 from functools import cache
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -9,8 +10,8 @@ from msgspec.structs import replace
 
 from memplan.formats.json_format import decode_json
 from memplan.runtimes.tflite.kernels import formulas, leads
-from memplan.runtimes.tflite.kernels.rules import InPlaceRule, OverlapRule, Rule, ScratchRule
-from memplan.runtimes.tflite.model import MAX_ARENA_BYTES, Operator, Tensor, aligned
+from memplan.runtimes.tflite.kernels.rules import CUSTOM, InPlaceRule, OverlapRule, Rule, ScratchRule
+from memplan.runtimes.tflite.model import BUILTIN_OPERATORS, MAX_ARENA_BYTES, Model, Operator, Tensor, aligned
 from memplan.solver.errors import InvalidInput
 
 BUILT_IN = ("any", "reference")
@@ -33,6 +34,12 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=T
     def __post_init__(self) -> None:
         if sum(map(len, (self.views, self.in_place, self.overlaps, self.scratch))) > MAX_RULES:
             raise ValueError(f"The profile has more than the limit of {MAX_RULES:,} rules")
+
+    @property
+    def operators(self) -> set[str]:
+        """The names that its rules use."""
+        rules = (*self.views, *self.in_place, *self.overlaps, *self.scratch)
+        return {kind for rule in rules for kind in rule.operators}
 
     def without_aliasing(self) -> "Profile":
         return replace(self, views=(), in_place=(), overlaps=())
@@ -114,6 +121,19 @@ def load_profile(kernels: str | Path) -> Profile:
     return _with_base(decode_json(Path(kernels), Profile))
 
 
+def check_operator_names(profile: Profile, kernels: str | Path, model: Model) -> None:
+    """Refuse a name that stands for no known operator, because its rule would be lost without a word."""
+    known = {*BUILTIN_OPERATORS.values(), *_built_in("any").operators, *(op.kind for op in model.operators)}
+    for kind in sorted(profile.operators - known):
+        if not kind.startswith(CUSTOM):
+            close = difflib.get_close_matches(kind.upper()[:100], sorted(known), n=1)
+            guess = f" Did you mean {close[0]!r}?" if close else ""
+            raise InvalidInput(
+                f"the kernel profile {kernels} names {kind!r}, which is neither a builtin operator nor in "
+                f"this model.{guess} For a custom operator of other models, write {CUSTOM + kind!r}."
+            )
+
+
 @cache
 def _built_in(name: str) -> Profile:
     return _with_base(decode_json(Path(__file__).with_name(f"{name}.json"), Profile))
@@ -135,4 +155,5 @@ def _with_base(profile: Profile) -> Profile:
 
 def _inherit(own: tuple[SomeRule, ...], base: tuple[SomeRule, ...]) -> tuple[SomeRule, ...]:
     named = {kind for rule in own for kind in rule.operators}
+    named |= {kind.removeprefix(CUSTOM) for kind in named} - set(BUILTIN_OPERATORS.values())
     return own + tuple(replace(rule, operators=rule.operators - named) for rule in base)

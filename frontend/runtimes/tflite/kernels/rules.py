@@ -9,6 +9,8 @@ from memplan.runtimes.tflite.kernels import formulas
 from memplan.runtimes.tflite.kernels.leads import Sweep
 from memplan.runtimes.tflite.model import BUILTIN_OPERATORS, TENSOR_TYPES, Operator
 
+CUSTOM = "custom "  # Before an operator's name, this says that it is no builtin.
+
 
 class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """Picks operators. A ValueError from a check is reported by the JSON reader, with the place."""
@@ -29,7 +31,8 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
                 raise ValueError(f"{unknown!r} is no tensor type. Write float32, int8, int16 and so on")
 
     def matches(self, operator: Operator) -> bool:
-        if operator.kind not in self.operators:
+        is_named_custom = not operator.is_builtin and CUSTOM + operator.kind in self.operators
+        if operator.kind not in self.operators and not is_named_custom:
             return False
         if self.outputs is not None and self.outputs.isdisjoint(tensor.name for tensor in operator.outputs):
             return False
@@ -59,6 +62,6 @@ class ScratchRule(Rule, frozen=True):
 def _check_spelling(kind: str) -> None:
     """Any name may be a custom operator's, but one this close to a builtin's is a slip."""
     builtins = BUILTIN_OPERATORS.values()
-    if kind not in builtins and not kind.startswith("custom "):
+    if kind not in builtins and not kind.startswith(CUSTOM):
         for close in difflib.get_close_matches(kind.strip().upper()[:100], builtins, n=1, cutoff=0.9):
             raise ValueError(f"{kind!r} is no builtin operator. Did you mean {close!r}?")

@@ -1,0 +1,123 @@
+"""Finds offsets for one operator order and one set of techniques, and tests them as the runtime would."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from memplan.heuristics.arrays import NONE
+from memplan.runtimes.tflite.compatibility import Baseline, IoRules, kept_apart, owners
+from memplan.runtimes.tflite.kernels.profile import Profile
+from memplan.runtimes.tflite.lowering import to_problem, to_program
+from memplan.runtimes.tflite.model import Model, aligned
+from memplan.runtimes.tflite.offline_plan import Offsets
+from memplan.runtimes.tflite.stock import Layout, decoded_weights, left_to_runtime
+from memplan.solver.errors import Infeasible, Undecided
+from memplan.solver.plan import Plan, Status
+from memplan.solver.problem import Problem
+from memplan.solver.verifier import verify
+
+Solve: TypeAlias = Callable[[Problem], Plan]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The model under one technique and all those before it."""
+
+    technique: str
+    model: Model
+    profile: Profile
+    io: IoRules | None
+    """What must stay true of the inputs and outputs. None gives that up."""
+
+    @cached_property
+    def problem(self) -> Problem:
+        return self.lower(merge_scratch=False)
+
+    def lower(self, *, merge_scratch: bool) -> Problem:
+        problem = to_problem(to_program(self.model, self.profile, io=self.io, merge_scratch=merge_scratch))
+        return kept_apart(problem, self.io.apart) if self.io else problem
+
+
+def solve_stage(stage: Stage, baseline: Baseline, solve: Solve, *, or_stock: bool) -> Plan:
+    """Return the best layout that improves on stock. Failing that, return stock's or raise `Undecided`."""
+    solved = solve(stage.problem)
+    best: Layout | None = None
+    for proposal in _proposals(stage, baseline, solve, solved):
+        offsets = _with_intact_inputs_on_top(stage, proposal)
+        layout = baseline.improved_layout(stage.model, offsets, reuse_io=stage.io is None)
+        if layout and (best is None or layout.head < best.head):
+            best = layout
+        if best and best.head <= solved.peak:
+            break
+    engine = solved.engine
+    if best is None and or_stock:
+        best, engine = baseline.layout, "TFLite Micro's greedy"
+    capacity = solved.problem.pools[0].capacity
+    if best is None or (capacity is not None and best.head > capacity):
+        raise Undecided(
+            f"A plan of {solved.peak:,} bytes was found, but it does not hold once TFLite Micro has placed "
+            "the buffers that a file cannot. Try another seed, or a larger capacity."
+        )
+    plan = best.as_plan(solved.problem)
+    verify(solved.problem, plan)
+    status: Status = "optimal" if plan.peak == solved.lower_bound else "feasible"
+    return replace(plan, status=status, lower_bound=solved.lower_bound, engine=engine, seconds=solved.seconds)
+
+
+def file_offsets(model: Model, plan: Plan) -> Offsets:
+    """Return the part of a plan that the file can hold."""
+    left = left_to_runtime(model)
+    return {t: plan[t.name].offset for t in model.tensors if t.in_head and t not in left}
+
+
+def _proposals(stage: Stage, baseline: Baseline, solve: Solve, solved: Plan) -> Iterator[Plan]:
+    """Yield the solved plan, and then plans of other problems that the runtime is less likely to spoil."""
+    yield solved
+    if solved.peak >= baseline.layout.head:
+        return
+    for problem in _variants(stage, baseline):
+        with suppress(Infeasible, Undecided):
+            yield solve(problem)
+
+
+def _variants(stage: Stage, baseline: Baseline) -> Iterator[Problem]:
+    # A problem cannot say "share bytes as stock does, or not at all", so each half is tried by itself.
+    shared = list(stage.io.shared) if stage.io else []
+    if shared:
+        yield kept_apart(stage.problem, shared)
+    # First fit may miss the holes left for scratch. It cannot miss one hole for all of an operator's.
+    merged = stage.lower(merge_scratch=True)
+    if len(merged) < len(stage.problem):
+        yield kept_apart(merged, shared)
+    if shared:
+        owner, pins = owners(merged), np.full(len(merged), NONE)
+        for name in {tensor.name for pair in shared for tensor in pair}:
+            pins[merged.rows[owner[name]]] = baseline.layout.offsets[name]
+        yield merged.replace(offset=pins)
+    # Holes for decoded weights are wasted where those have a memory of their own.
+    if decoded := [merged.rows[tensor.name] for tensor in decoded_weights(stage.model)]:
+        sizes = merged.size.copy()
+        sizes[decoded] = 0
+        yield kept_apart(merged.replace(size=sizes), shared)
+
+
+def _with_intact_inputs_on_top(stage: Stage, plan: Plan) -> Offsets:
+    """Return the file's offsets, with each input that must stay intact moved to the top of the head.
+
+    The runtime takes an input to be free after its last use, and puts scratch in the lowest gap.
+    The input has its bytes to itself, so what lies above it can move down by its size.
+    """
+    offsets, owner = dict(file_offsets(stage.model, plan)), owners(plan.problem)
+    for kept in stage.model.subgraphs[0].inputs:
+        if stage.io and kept in stage.io.intact and kept in offsets:
+            size, start = aligned(kept.size), offsets[kept]
+            for tensor, offset in offsets.items():
+                if owner[tensor.name] == kept.name:
+                    offsets[tensor] = plan.peak - size
+                elif offset >= start + size:
+                    offsets[tensor] = offset - size
+    return offsets
