@@ -10,7 +10,7 @@ from memplan.runtimes.extras import MissingExtra
 from memplan.runtimes.tflite import execution
 from memplan.runtimes.tflite.flatbuffer import pack, schema, unpack
 from memplan.runtimes.tflite.model import parse_model
-from memplan.runtimes.tflite.offline_plan import read_offsets, write_model
+from memplan.runtimes.tflite.offline_plan import write_model
 from memplan.runtimes.tflite.synthetic import ModelBuilder
 from memplan.solver.errors import InvalidInput, InvalidPlan
 from tests.runtimes.tflite import graphs
@@ -30,7 +30,9 @@ def test_whatever_the_check_accepts_runs_correctly_in_the_head_that_it_states():
     random, accepted, refused = np.random.default_rng(0), [], 0
     for seed in range(8):
         data = tflite.plan_model(graphs.random_graph(seed), kernels="reference").data
-        offsets = {tensor.name: offset for tensor, offset in read_offsets(parse_model(data)).items()}
+        layout = tflite.check_model(data, kernels="reference")
+        offsets = {t.name: layout[t.name].offset for t in parse_model(data).tensors if t.in_head}
+        data = with_offsets(data, **offsets)  # A model that no plan improves comes back without one.
         for _ in range(12):
             name, other = random.choice(list(offsets), 2)
             offset = random.choice([-1, offsets[other], offsets[name] + 16, max(0, offsets[name] - 16)])

@@ -84,7 +84,7 @@ def test_verify_catches_a_profile_that_promises_too_much(output, tmp_path):
     (model := tmp_path / "convolution.tflite").write_bytes(builder.finish())
     rules = {"version": 1, "in_place": [{"operators": ["CONV_2D"]}]}
     (profile := tmp_path / "wrong.json").write_text(json.dumps(rules))
-    assert run("plan", model, "-o", output, "--kernels", profile, "--verify").status == 1
+    assert run("plan", model, "-o", output, "--kernels", profile, "--reuse-io", "--verify").status == 1
     assert not output.exists()
 
 

@@ -28,7 +28,7 @@ def fault(shared):
 
 @pytest.fixture
 def load():
-    runtime = pytest.importorskip("tflite_micro.runtime")
+    runtime = pytest.importorskip("tflite_micro").runtime
     return lambda data, **options: runtime.Interpreter.from_bytes(data, arena_size=ARENA, **options)
 
 

@@ -123,7 +123,9 @@ def test_a_capacity_that_only_the_strongest_technique_meets():
 
 def test_techniques_that_cannot_win_are_not_searched():
     searched = []
-    planned = tflite.plan_model(EXAMPLE, kernels="reference", solve=lambda p: searched.append(p) or solve(p))
+    planned = tflite.plan_model(
+        EXAMPLE, kernels="reference", reuse_io=True, solve=lambda p: searched.append(p) or solve(p)
+    )
     assert len(searched) == 1 < len(planned.savings)
     assert sum(planned.savings.values()) == planned.stock_head - planned.head
 

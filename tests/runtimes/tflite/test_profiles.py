@@ -118,7 +118,7 @@ def test_an_unknown_profile_name_lists_the_choices():
 
 
 @pytest.mark.parametrize(
-    ("name", "meant"), [("ADDD", "ADD"), ("CONV", "CONV_2D"), ("MaxPool", "MAX_POOL_2D")]
+    ("name", "meant"), [("ADDD", "ADD"), ("FULLY_CON", "FULLY_CONNECTED"), ("MaxPool", "MAX_POOL_2D")]
 )
 def test_a_name_that_is_no_operator_is_refused(profile, name, meant):
     with pytest.raises(InvalidInput, match=rf"kernels\.json names '{name}'.*Did you mean '{meant}'"):
