@@ -58,7 +58,8 @@ def observations(interpreter, data):
             if interpreter.get_output(at).tobytes() == expected[at]
         }
         infer(0, 1)
-        if infer(1 - index) == expected:
+        # An output that is a copy of the input may happen to restore it, after it has been overwritten.
+        if infer(1 - index) == expected and noise(interpreter, index).tobytes() not in expected:
             facts.add(f"input {index} need not be set again")
     return facts
 
