@@ -11,15 +11,16 @@ from memplan.solver.spills import spill_cost
 
 
 def set_bounds(best: Incumbent) -> None:
-    best.cost_bound = cheapest_cost(best) + spill_cost(best)
-    best.peak_bound = _peak_bound(best, best.candidates)
-    best.is_infeasible = overload(best) is not None
+    best.prove_cost(cheapest_cost(best) + spill_cost(best))
+    best.prove_peak(_peak_bound(best, best.candidates))
+    if overload(best):
+        best.prove_infeasible()
 
 
 def sharpen_peak_bound(best: Incumbent) -> None:
     """If nothing need leave its cheapest pools, the plans of least cost use only those."""
     if best.fits and best.plan and best.plan.cost == cheapest_cost(best) and not best.is_settled:
-        best.peak_bound = max(best.peak_bound, _peak_bound(best, cheapest_pools(best)))
+        best.prove_peak(_peak_bound(best, cheapest_pools(best)))
 
 
 def cheapest_pools(best: Incumbent) -> Bools:

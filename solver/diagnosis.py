@@ -1,6 +1,6 @@
 """Finds the reason why a problem has no plan."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import compress
 
 import numpy as np
@@ -17,7 +17,7 @@ from memplan.solver.pools import capacity_of
 from memplan.solver.problem import Problem
 from memplan.solver.reduction import Reduction, reduce
 from memplan.solver.run import Budget
-from memplan.solver.subproblems import only_rows
+from memplan.solver.subproblems import only_rows, with_capacities
 from memplan.solver.verifier import verify
 
 
@@ -119,6 +119,40 @@ def culprits(problem: Problem, is_infeasible: Callable[[Problem], bool], budget:
             else:
                 at += chunk
     return only_rows(problem, np.sort(rows))
+
+
+def sufficient_capacities(
+    problem: Problem, plan: Plan, fit: Callable[[Problem], Plan | None], budget: Budget
+) -> dict[str, int]:
+    """Returns larger capacities, by pool, with which a plan is known. `plan` keeps every other rule.
+
+    A plan that is allowed to overflow may crowd one pool and leave another empty. So where buffers have a
+    choice, the excess is lowered by bisection: first for all pools together, and then for each by itself.
+    `fit` looks for a plan at each step.
+    """
+    limits = {pool.name: pool.capacity for pool in problem.pools if pool.capacity is not None}
+
+    def needs(plan: Plan) -> dict[str, int]:
+        return {name: plan.pool_sizes[name] for name in limits if plan.pool_sizes[name] > limits[name]}
+
+    def lowered(needed: dict[str, int], names: Collection[str]) -> dict[str, int]:
+        too_little = -1
+        while not budget.is_spent:
+            enough = max((needed[name] - limits[name] for name in names if name in needed), default=0)
+            if enough <= too_little + 1:
+                break
+            excess = (too_little + enough) // 2
+            if found := fit(with_capacities(problem, needed | {n: limits[n] + excess for n in names})):
+                needed = needs(found)
+            else:
+                too_little = excess
+        return needed
+
+    first = needed = needs(plan)
+    if problem.candidates.sum(axis=1).max() > 1:
+        for names in limits, *([name] for name in limits):
+            needed = lowered(needed, names)
+    return min(first, needed, key=lambda sizes: sum(sizes[name] - limits[name] for name in sizes))
 
 
 def fragmentation(problem: Problem) -> Fragmentation:

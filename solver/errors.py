@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -26,6 +27,11 @@ def located(field: str, index: int) -> Iterator[None]:
         yield
     except InvalidInput as error:
         raise InvalidInput(f"{field}[{index}]: {error}") from None
+
+
+def warn_of_own_fault(what: str) -> None:
+    """Warns that memplan has caught and corrected a mistake of its own. The tests make this an error."""
+    warnings.warn(f"Please report this: memplan discarded {what}", RuntimeWarning, stacklevel=2)
 
 
 class Refused(InvalidInput):

@@ -7,7 +7,7 @@ import numpy as np
 
 from memplan.heuristics.arrays import NONE, Bools, Ints
 from memplan.solver.boxes import boxes_of
-from memplan.solver.errors import InvalidPlan
+from memplan.solver.errors import InvalidPlan, warn_of_own_fault
 from memplan.solver.packer import Packer
 from memplan.solver.plan import Plan
 from memplan.solver.pools import capacity_of
@@ -102,6 +102,30 @@ class Incumbent:
                 return
             raise
         self.plan, self.engine, self.fits = plan, engine, fits
+        self._drop_false_proofs()
+
+    def prove_cost(self, bound: int) -> None:
+        """Records that no plan that fits costs less than `bound`."""
+        self.cost_bound = max(self.cost_bound, bound)
+        self._drop_false_proofs()
+
+    def prove_peak(self, bound: int) -> None:
+        """Records that no plan of least cost has a peak below `bound`."""
+        self.peak_bound = max(self.peak_bound, bound)
+        self._drop_false_proofs()
+
+    def prove_infeasible(self) -> None:
+        """Records that no plan fits."""
+        self.is_infeasible = True
+        self._drop_false_proofs()
+
+    def _drop_false_proofs(self) -> None:
+        """A verified plan outranks any proof against it. Later proofs build on earlier ones, so all go."""
+        if not (self.plan and self.fits):
+            return
+        if self.is_infeasible or (self.plan.cost, self.plan.peak) < (self.cost_bound, self.peak_bound):
+            warn_of_own_fault("a proof that a verified plan contradicts.")
+            self.is_infeasible, self.cost_bound, self.peak_bound = False, 0, 0
 
     @cached_property
     def uncapped(self) -> Problem:

@@ -14,7 +14,7 @@ from memplan.heuristics.clock import Checkpoint
 from memplan.heuristics.placement import Placed
 from memplan.heuristics.reruns import first_fit_runs, from_hints, skyline_runs
 from memplan.solver.bounds import lower_bound
-from memplan.solver.errors import InvalidPlan
+from memplan.solver.errors import InvalidPlan, warn_of_own_fault
 from memplan.solver.plan import Plan
 from memplan.solver.reduction import Reduction
 from memplan.solver.run import Run
@@ -110,7 +110,9 @@ class Packer:
 
     def raise_bound(self, top: int) -> None:
         """Record a proof that no plan is lower than `top`. The plan in hand outranks a proof against it."""
-        if self.bound < top <= self.top:
+        if top > self.top:
+            warn_of_own_fault(f"a false bound on pool {self.reduction.pool.name!r}.")
+        elif top > self.bound:
             self.bound = self.reduction.highest_equal(top)
 
     @cached_property
@@ -132,6 +134,9 @@ class Packer:
     def _note_top(self, engine: str) -> None:
         if (top := int(self.tops.max())) < self.top:
             self.top, self.engine, self.checkpoint.has_plan = top, engine, True
+            if self.reduction.highest_equal(top) < self.bound and self._is_valid(self.offsets):
+                warn_of_own_fault(f"a false bound on pool {self.reduction.pool.name!r}.")
+                self.bound = 0
 
     def _is_valid(self, offsets: Ints) -> bool:
         reduction = self.reduction

@@ -2,14 +2,20 @@
 
 import math
 import os
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral, Real
 
 from memplan.heuristics.clock import now
 from memplan.solver import diagnosis
-from memplan.solver.errors import Infeasible, Interrupted, InvalidInput, InvalidPlan, Undecided
+from memplan.solver.errors import (
+    Infeasible,
+    Interrupted,
+    InvalidInput,
+    InvalidPlan,
+    Undecided,
+    warn_of_own_fault,
+)
 from memplan.solver.explanations import Explanation
 from memplan.solver.incumbent import Incumbent, overflow
 from memplan.solver.plan import Plan
@@ -108,7 +114,7 @@ def _attempt(problem: Problem, method: Method, run: Run, may_retry: bool = True)
     except InvalidPlan as fault:
         if run.wary or not may_retry:
             raise
-        warnings.warn(f"memplan discarded an invalid plan; please report it. {fault}", RuntimeWarning, 3)
+        warn_of_own_fault(f"an invalid plan. {fault}")
         run.wary, run.budget.work = True, work
         return _attempt(problem, method, run)
     return best
@@ -117,8 +123,8 @@ def _attempt(problem: Problem, method: Method, run: Run, may_retry: bool = True)
 def _finish(best: Incumbent) -> Plan:
     plan = best.plan
     assert plan is not None
-    # A verified plan outranks any proof against it.
-    cost_bound = best.cost_bound if best.cost_bound <= plan.cost else 0
+    cost_bound = best.cost_bound
+    # The bound on the peak is for the plans of least cost, so a dearer plan may lie below it.
     lower_bound = best.peak_bound if best.peak_bound <= plan.peak else 0
     return replace(
         plan,
@@ -164,9 +170,14 @@ def _with_remedy(cause: Explanation, problem: Problem, nearest: Plan | None, run
     if diagnosis.unreachable(uncapped) or diagnosis.bad_pin(uncapped):
         return cause
     plans = [nearest, _aside(uncapped, run, _budget_to_explain(run), minimize=True).plan]
-    sizes = min(filter(None, plans), key=lambda plan: overflow(plan, problem)).pool_sizes
-    too_small = (p for p in problem.pools if p.capacity is not None and p.capacity < sizes[p.name])
-    return replace(cause, sufficient={pool.name: sizes[pool.name] for pool in too_small})
+    plan = min(filter(None, plans), key=lambda plan: overflow(plan, problem))
+    budget = _budget_to_explain(run).portion(0.4)
+
+    def fit(relaxed: Problem) -> Plan | None:
+        best = _aside(relaxed, run, budget.portion(0.1), minimize=False)
+        return best.plan if best.fits else None
+
+    return replace(cause, sufficient=diagnosis.sufficient_capacities(problem, plan, fit, budget))
 
 
 def _undecided(best: Incumbent) -> Undecided:

@@ -69,10 +69,10 @@ def _warm_start(best: Incumbent, schedule: Schedule, budget: Budget) -> None:
             if best.fits:
                 pack_pools(packers, schedule, run, budget, run.minimize)
                 best.offer_packed(packers)
-                best.peak_bound = peak_bound(packers)
+                best.prove_peak(peak_bound(packers))
                 return
             if cannot_fit(packers):
-                best.cost_bound += 1
+                best.prove_cost(cheapest_cost(best) + 1)
     for fill in keep_fractional_optimum, keep_densest:
         if best.plan and (best.is_settled or run.interrupted or (best.fits and budget.is_spent)):
             break
@@ -187,7 +187,7 @@ def _solve_whole_model(best: Incumbent, budget: Budget) -> None:
         ask("overflow", budget)
     if best.fits and not best.has_least_cost:
         ask("cost", budget)
-    if best.has_least_cost:
+    if best.fits:  # On wide numbers, even the least cost may have no proof.
         ask("peak", budget)
 
 
@@ -211,10 +211,10 @@ def _ask_cpsat(
     )
     if with_offsets and offsets is not None and pool_index is not None:
         best.offer(offsets, pool_index, "cpsat")
-    if objective == "overflow":
-        best.is_infeasible = bound > 0 and not best.fits
-    elif objective == "cost":
-        best.cost_bound = bound
-    else:
-        best.peak_bound = bound
+    if objective == "cost":
+        best.prove_cost(bound)
+    elif objective == "peak":
+        best.prove_peak(bound)
+    elif bound > 0:
+        best.prove_infeasible()
     return None if best.is_infeasible else pool_index

@@ -143,8 +143,15 @@ class Problem:
 
     def _check_totals(self) -> None:
         """Stacking every buffer above the highest fixed address must stay far from overflow."""
+        for pool in self.pools:
+            if max([pool.alignment, *(hi for _, hi in pool.reserved)]) > MAX_BYTES // 2:
+                raise InvalidInput(f"Pool {pool.name!r} aligns or reserves past 2^60 bytes. Check the unit.")
         columns = self.columns
-        padding = columns.alignment * float(max(pool.alignment for pool in self.pools))
+        padding = columns.alignment.astype(float)
+        for alignment in {pool.alignment for pool in self.pools} - {1}:
+            # This is the least common multiple, in floats because it may be past the range of int64.
+            multiple = columns.alignment // np.gcd(columns.alignment, alignment) * float(alignment)
+            padding = np.maximum(padding, multiple)
         needs = columns.size + padding
         if needs.sum() + columns.offset.max(initial=0) > MAX_BYTES:
             row = int(np.argmax(needs + columns.offset))
@@ -153,9 +160,6 @@ class Problem:
                 f"Buffer {columns.name(row)!r} is the largest: check its values and their unit.",
                 buffer=row,
             )
-        for pool in self.pools:
-            if max([pool.alignment, *(hi for _, hi in pool.reserved)]) > MAX_BYTES // 2:
-                raise InvalidInput(f"Pool {pool.name!r} aligns or reserves past 2^60 bytes. Check the unit.")
         dearest = max(self.pool_costs)
         if dearest and max(columns.weight.sum(dtype=float), 1) * dearest > MAX_BYTES:
             raise InvalidInput("Weights times pool costs add up to more than 2^61. Scale either down.")

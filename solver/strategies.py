@@ -30,8 +30,10 @@ def _pipeline(pack: Schedule, choose: Method, best: Incumbent) -> None:
     packers = best.packers(best.cheapest)
     pack_pools(packers, pack, best.run, best.run.budget, best.run.minimize)
     best.offer_packed(packers)
-    best.cost_bound = best.plan.cost if best.plan else 0
-    best.peak_bound, best.is_infeasible = peak_bound(packers), cannot_fit(packers)
+    best.prove_cost(best.plan.cost if best.plan else 0)
+    best.prove_peak(peak_bound(packers))
+    if cannot_fit(packers):
+        best.prove_infeasible()
 
 
 def _named(name: str, best: Incumbent) -> None:

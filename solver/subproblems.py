@@ -1,6 +1,6 @@
 """Smaller or looser versions of a problem."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -38,5 +38,11 @@ def only_rows(problem: Problem, rows: Ints) -> Problem:
     )
 
 
+def with_capacities(problem: Problem, capacities: Mapping[str, int | None]) -> Problem:
+    """The problem with other capacities for the pools that are named."""
+    pools = (msgspec.structs.replace(p, capacity=capacities.get(p.name, p.capacity)) for p in problem.pools)
+    return problem.replace(pools=pools)
+
+
 def without_capacities(problem: Problem) -> Problem:
-    return problem.replace(pools=[msgspec.structs.replace(pool, capacity=None) for pool in problem.pools])
+    return with_capacities(problem, {pool.name: None for pool in problem.pools})

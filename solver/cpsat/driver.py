@@ -1,14 +1,16 @@
 """Runs CP-SAT within a budget, so that Ctrl-C works and a wrong verdict does no harm."""
 
-import math
+from collections.abc import Sequence
 from concurrent.futures import wait
 from typing import NamedTuple
 
 import numpy as np
 from ortools.sat.python import cp_model
-from ortools.sat.python.cp_model import CpModel, CpSolver, LinearExpr
+from ortools.sat.python.cp_model import CpModel, CpSolver
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Ints
+from memplan.solver.cpsat.objectives import Objective
+from memplan.solver.cpsat.scaling import NARROW, extent
 from memplan.solver.cpsat.variables import PoolVariables
 from memplan.solver.run import WORK_PER_SECOND, Budget, Run
 
@@ -16,7 +18,6 @@ _WORK_PER_CONFLICT = 50_000
 """On wide domains CP-SAT can crawl through conflicts while its deterministic clock barely moves."""
 
 _WORK_TO_STATE = 20_000
-_EXACT_IN_FLOAT = 1 << 52
 
 
 class Outcome(NamedTuple):
@@ -40,21 +41,24 @@ class Outcome(NamedTuple):
 
 
 def minimize(
-    model: CpModel, objective: LinearExpr, least: int, run: Run, budget: Budget, *, linear: bool = False
+    model: CpModel, pools: Sequence[PoolVariables], objective: Objective, least: int, run: Run, budget: Budget
 ) -> Outcome:
-    """Bring `objective` down to `least`. A `linear` model leans on the LP and its cuts.
+    """Bring `objective` down to `least`. Every claim that rests on CP-SAT is the bound that this returns.
 
     No result rests on the verdict "infeasible", which CP-SAT is known to give wrongly at times:
     callers draw proofs only from models that a plan in hand satisfies. It counts as no answer, as
-    does a model whose numbers are too large.
+    does a model that CP-SAT refuses. A model that is not narrow gives a solution but no bound.
     """
-    model.add(objective >= least)
-    model.minimize(objective)
+    expression = objective.expression
+    if objective.is_exact:
+        model.add(expression >= -((objective.constant - least) // objective.factor))
+    model.minimize(expression)
+    is_linear = not any(pool.slots for pool in pools)
     # What one unit of CP-SAT's deterministic time amounts to. It undercounts large geometric models.
-    work_per_tick = WORK_PER_SECOND * (2 if linear else 4 + len(model.proto.variables) / 50)
+    work_per_tick = WORK_PER_SECOND * (2 if is_linear else 4 + len(model.proto.variables) / 50)
     solver = _configured_solver(run, budget)
     solver.parameters.max_deterministic_time = max(0, budget.work) / work_per_tick
-    if linear:
+    if is_linear:
         solver.parameters.linearization_level = 2
         solver.parameters.subsolvers.append("max_lp")
     else:  # The packing is already reduced. Measured, these two prove more in half the time.
@@ -69,12 +73,12 @@ def minimize(
     status = solving.result()
     budget.spend(max(work_per_tick * solver.deterministic_time, _WORK_PER_CONFLICT * solver.num_conflicts))
     budget.spend(_WORK_TO_STATE * (len(model.proto.variables) + len(model.proto.constraints)))
-    if status == cp_model.OPTIMAL:
-        return Outcome(solver, solver.value(objective))
-    if status == cp_model.FEASIBLE:
-        bound = solver.best_objective_bound
-        return Outcome(solver, max(least, math.floor(bound)) if bound < _EXACT_IN_FLOAT else least)
-    return Outcome(None, least)
+    if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+        return Outcome(None, least)
+    if max(objective.highest, *(extent(pool.reduction, pool.horizon) for pool in pools)) > NARROW:
+        return Outcome(solver, least)
+    bound = solver.response_proto.inner_objective_lower_bound  # Unlike the usual bound, it is no float.
+    return Outcome(solver, max(least, objective.constant + objective.factor * bound))
 
 
 def _configured_solver(run: Run, budget: Budget) -> CpSolver:

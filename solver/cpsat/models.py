@@ -1,5 +1,6 @@
 """The questions put to CP-SAT: pack one pool, choose pools by load alone, or do both at once."""
 
+import operator
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -11,6 +12,7 @@ from memplan.solver.choice_bounds import cheapest_cost
 from memplan.solver.cpsat import objectives
 from memplan.solver.cpsat.constraints import add_load_limits, add_placement_rules
 from memplan.solver.cpsat.driver import minimize
+from memplan.solver.cpsat.scaling import narrowed
 from memplan.solver.cpsat.variables import add_hint, new_variables
 from memplan.solver.incumbent import Incumbent
 from memplan.solver.plan import Plan
@@ -30,16 +32,27 @@ class Answer(NamedTuple):
 def pack_pool(
     reduction: Reduction, start: Ints, least: int, run: Run, budget: Budget, hinted: bool
 ) -> Answer:
-    """Lower the top of the plan `start`, in units."""
-    model, top = CpModel(), reduction.strict.top(start)
-    (pool,) = new_variables(model, [reduction], [top])
+    """Looks for a plan lower than `start`, and for a bound on the top. Both are in units."""
+    (narrow,) = narrowed([reduction], [reduction.strict.top(start)], one_unit=False)
+    share = 1 if narrow is reduction else 0.5
+    bound, offsets, _ = lower_top(reduction, start, least, run, budget.portion(share), hinted)
+    if narrow is not reduction and not budget.is_spent:
+        coarse = lower_top(narrow, start * reduction.unit // narrow.unit, 0, run, budget, hinted).bound
+        bound = max(least, coarse * narrow.unit // reduction.unit)
+    return Answer(bound if reduction.exact[1] else least, offsets)
+
+
+def lower_top(
+    reduction: Reduction, start: Ints, least: int, run: Run, budget: Budget, hinted: bool
+) -> Answer:
+    """Solves the model of one pool, in which no plan is higher than `start`."""
+    model = CpModel()
+    (pool,) = new_variables(model, [reduction], [reduction.strict.top(start)])
     add_placement_rules(model, pool)
     if hinted:
         add_hint(model, pool, [True] * len(start), start)
-    outcome = minimize(model, pool.top, least, run, budget)
-    return Answer(
-        outcome.bound if reduction.exact[1] else least, outcome.offsets(pool) if outcome.solver else None
-    )
+    outcome = minimize(model, [pool], objectives.top(pool), least, run, budget)
+    return Answer(outcome.bound, outcome.offsets(pool) if outcome.solver else None)
 
 
 def improve_plan(
@@ -58,9 +71,38 @@ def improve_plan(
     Buffers that are then left out of the reductions go to their cheapest pools.
     A `margin` keeps that fraction of each capacity free, and voids the bound.
     """
-    model, start, run = CpModel(), best.plan, best.run
+    start = best.plan
     assert start is not None
     horizons = [_horizon(reduction, start, objective, margin) for reduction in reductions]
+
+    def solve(stated: Sequence[Reduction], least: int, budget: Budget) -> Answer:
+        tops = [top * r.unit // s.unit for top, r, s in zip(horizons, reductions, stated, strict=True)]
+        return _solve_pools(stated, tops, best, objective, least, budget, with_offsets, not margin)
+
+    narrow = narrowed(reductions, horizons, one_unit=objective == "peak")
+    if all(map(operator.is_, narrow, reductions)):
+        answer = solve(reductions, least, budget)
+    elif with_offsets:
+        answer = solve(reductions, least, budget.portion(0.5))._replace(bound=solve(narrow, 0, budget).bound)
+    else:
+        answer = solve(narrow, 0, budget)
+    is_proof = not margin and all(reduction.exact[1] for reduction in reductions)
+    return answer._replace(bound=max(least, answer.bound) if is_proof else least)
+
+
+def _solve_pools(
+    reductions: Sequence[Reduction],
+    horizons: Sequence[int],
+    best: Incumbent,
+    objective: Objective,
+    least: int,
+    budget: Budget,
+    with_offsets: bool,
+    no_dearer: bool,
+) -> Answer:
+    """States the model of several pools and solves it, starting from the best plan."""
+    model, start, run = CpModel(), best.plan, best.run
+    assert start is not None
     pools = new_variables(model, reductions, horizons, with_offsets)
     for pool in pools:
         run.checkpoint()
@@ -72,22 +114,20 @@ def improve_plan(
     else:
         left_out = best.occupied.copy()
         left_out[np.concatenate([reduction.rows for reduction in reductions])] = False
-        cost = objectives.cost(pools) + cheapest_cost(best, left_out)
-        if not margin:  # With one, a dearer choice may still win once its holes are filled.
-            model.add(cost <= start.cost)
+        cost = objectives.cost(pools, cheapest_cost(best, left_out))
+        if no_dearer:  # With a margin, a dearer choice may still win once its holes are filled.
+            model.add(cost.expression <= (start.cost - cost.constant) // cost.factor)
         target = cost if objective == "cost" else objectives.peak(model, pools)
-    outcome = minimize(model, target, least, run, budget, linear=not with_offsets)
-    is_proof = not margin and all(reduction.exact[1] for reduction in reductions)
-    bound = outcome.bound if is_proof else least
+    outcome = minimize(model, pools, target, least, run, budget)
     if outcome.solver is None:
-        return Answer(bound)
+        return Answer(outcome.bound)
     offsets, pool_index = start.offsets.copy(), best.cheapest.copy()
     for pool in pools:
         placed = outcome.offsets(pool)
         rows = pool.reduction.rows[placed != NONE]
         offsets[rows] = placed[placed != NONE] * pool.reduction.unit
         pool_index[rows] = pool.reduction.pool_index
-    return Answer(bound, offsets, pool_index)
+    return Answer(outcome.bound, offsets, pool_index)
 
 
 def _horizon(reduction: Reduction, start: Plan, objective: Objective, margin: float) -> int:

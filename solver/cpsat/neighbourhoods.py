@@ -7,7 +7,7 @@ import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
 from memplan.heuristics.packing import NO_PAIRS, Packing
-from memplan.solver.cpsat.models import pack_pool
+from memplan.solver.cpsat.models import lower_top
 from memplan.solver.reduction import Reduction
 from memplan.solver.run import Budget, Run
 
@@ -30,7 +30,7 @@ def lower_peaks(reduction: Reduction, offsets: Ints, goal: int, run: Run, budget
         part = part._replace(pin=np.where(is_free, part.pin, offsets[members]), reach=part.reach * is_free)
         window = replace(reduction, rows=reduction.rows[members], strict=part, handovers=NO_PAIRS)
         portion = budget.portion(most=_WORK_PER_FREE_BUFFER * count)
-        found = pack_pool(window, offsets[members], goal, run, portion, hinted=True).offsets
+        found = lower_top(window, offsets[members], goal, run, portion, hinted=True).offsets
         if found is None or part.top(found) >= top:
             count *= 2
             continue

@@ -9,8 +9,6 @@ from memplan.solver.pipeline import method_names
 from tests.solver.oracle import Oracle
 from tests.solver.random_problems import build, mixed, placed, tight
 
-pytestmark = pytest.mark.filterwarnings("error:memplan discarded")
-
 
 def check_exact(spec, oracle, optimum, method):
     problem = build(spec)

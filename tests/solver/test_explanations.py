@@ -96,3 +96,13 @@ def test_a_plan_shows_what_is_live_at_each_peak():
 def test_bytes_shared_by_a_hand_over_count_once_at_the_peak():
     peak = mp.solve(build(RULES["overlap"]["problem"])).explain()["workspace"]
     assert (peak.steps, peak.live, peak.buffers) == ((1, 2), 10, {"x": 8, "y": 8})
+
+
+@pytest.mark.parametrize(
+    ("sizes", "advice"), [([11, 9, 9], [9, 9, 11]), ([11, 6, 6], [11]), ([11, 5, 3, 5, 3], [11])]
+)
+def test_the_advice_for_banks_adds_the_fewest_bytes(sizes, advice):
+    buffers = [mp.Buffer(f"b{index}", size, 0, 1) for index, size in enumerate(sizes)]
+    with pytest.raises(mp.Infeasible) as raised:
+        mp.solve(mp.Problem(buffers, [mp.Pool(f"bank{index}", 8) for index in range(3)]))
+    assert sorted(raised.value.explanation.sufficient.values()) == advice

@@ -13,7 +13,9 @@ from ortools.sat.python import cp_model
 import memplan as mp
 from experiments.generators import heavy_tailed, perfect_packing
 from memplan.heuristics import reruns
-from memplan.solver import packer
+from memplan.solver import choice_bounds, packer
+from memplan.solver.bounds import Bound
+from memplan.solver.cpsat import models
 from tests.solver.random_problems import build
 from tests.solver.test_cases import RULES
 
@@ -105,6 +107,20 @@ def test_a_heuristic_that_drops_a_buffer_changes_no_answer(monkeypatch):
     with pytest.warns(RuntimeWarning, match="discarded an invalid plan"):
         plan = mp.solve(build(RULES["fragmentation"]["problem"]))
     assert (plan.status, plan.peak) == ("optimal", 5)
+
+
+@pytest.mark.parametrize("engine", ["load bound", "cpsat", "overload"])
+def test_a_proof_that_a_verified_plan_contradicts_is_dropped_with_a_warning(monkeypatch, engine):
+    problem = build(RULES["fragmentation"]["problem"])
+    if engine == "load bound":
+        monkeypatch.setattr(packer, "lower_bound", lambda reduction: Bound(1000))
+    elif engine == "cpsat":
+        monkeypatch.setattr(models, "pack_pool", lambda *_: models.Answer(1000))
+    else:
+        monkeypatch.setattr(choice_bounds, "overload", lambda best: True)
+    with pytest.warns(RuntimeWarning, match="Please report this: memplan discarded a (false bound|proof)"):
+        plan = mp.solve(problem, "first_fit" if engine == "overload" else "cpsat")
+    assert plan.lower_bound <= 5 <= plan.peak
 
 
 def test_a_users_heuristic_is_verified():
