@@ -30,13 +30,13 @@ def measure(model: str, seed: int | None = None) -> Row:
     files = {}
     tflite.plan_model(tflite.example_model(), kernels="reference")  # Loads the kernels, off the clock.
     for kernels in PROFILES:
-        began = time.perf_counter()
+        began = time.process_time()
         try:
             planned = tflite.plan_model(data, kernels=kernels)
         except InvalidInput as error:
             return {"note": "refused", "reason": str(error)}
         files[kernels] = planned.data
-        row |= {f"{kernels}_seconds": time.perf_counter() - began, f"{kernels}_head": planned.head}
+        row |= {f"{kernels}_seconds": time.process_time() - began, f"{kernels}_head": planned.head}
         row["stock_head"] = planned.stock_head
     files = {"stock": write_model(parse_model(data), None), **files}  # Without any plan that it holds.
     runs = run_models(list(files.values()), ARENA_BYTES, invocations=0, find_arena=True)
@@ -65,7 +65,7 @@ def report(frame: pd.DataFrame) -> str:
             {"model": Path(row["model"]).stem}
             | {f"head, {name}": _cell(row, name, "head") for name in ("stock", *PROFILES)}
             | {f"arena, {name}": _cell(row, name, "arena") for name in ("stock", "reference")}
-            | {"seconds": f"{max(seconds):.2f}" if seconds else "", "note": row["note"]}
+            | {"CPU seconds": f"{max(seconds):.2f}" if seconds else "", "note": row["note"]}
         )
     return markdown(pd.DataFrame(table))
 
