@@ -10,8 +10,8 @@ from memplan.cli.request import Outcome, Request, count_pins
 from memplan.cli.summary import counted, proof_rows, size_rows, title
 from memplan.cli.terminal import show, show_summary
 from memplan.comparison import format_seconds
-from memplan.formats.dispatch import PLAN_FORMATS, READ_FORMATS, extension
-from memplan.formats.files import write_files
+from memplan.formats.dispatch import PLAN_FORMATS, READ_FORMATS, output_extension
+from memplan.formats.files import is_stream, write_files
 from memplan.formats.header import c_header
 from memplan.solver.errors import InvalidInput
 from memplan.solver.plan import Plan
@@ -43,8 +43,9 @@ def run_plan(request: Request) -> Exit:
 def _check_destinations(request: Request, kind: Kind) -> None:
     output, emit, header = request.output, request.emit, request.header
     if output:
-        extension(output, [*PLAN_FORMATS, *kind.OUTPUTS])
-    if emit and emit.suffix.lower() != (suffix := request.input.suffix.lower()):
+        output_extension(output, [*PLAN_FORMATS, *kind.OUTPUTS])
+    suffix = request.input.suffix.lower()
+    if emit and emit.suffix.lower() != suffix and (emit.suffix or not is_stream(emit)):
         raise InvalidInput(f"{emit}: --emit keeps the input's format. Give a name that ends in {suffix}.")
     if header and header.suffix.lower() in READ_FORMATS:
         raise InvalidInput(f"{header}: --header writes C. Give a name such as plan.h, or use -o.")
@@ -57,7 +58,7 @@ def _check_destinations(request: Request, kind: Kind) -> None:
 def _files(request: Request, outcome: Outcome) -> dict[Path, bytes | str]:
     plan, files = outcome.plan, dict(outcome.files)
     if request.output and request.output not in files:
-        files[request.output] = PLAN_FORMATS[request.output.suffix.lower()](plan)
+        files[request.output] = PLAN_FORMATS[output_extension(request.output, PLAN_FORMATS)](plan)
     if request.header:
         files[request.header] = c_header(plan, prefix=request.header.stem)
     if request.plot:

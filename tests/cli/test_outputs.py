@@ -114,3 +114,10 @@ def test_a_file_name_that_is_not_utf8_is_shown_as_an_escape():
     assert result.status == 0
     assert r"caf\udce9.csv" in Path("table.csv").read_text()
     assert r"caf\udce9.csv: 3 buffers" in run("plan", name, "--method", "first_fit").out
+
+
+def test_a_plan_sent_to_standard_output_is_json(tmp_path):
+    (tmp_path / "a.csv").write_text("id,lower,upper,size\na,0,2,64\nb,1,3,32\n")
+    command = [sys.executable, "-m", "memplan", "plan", "a.csv", "-o", "/dev/stdout"]
+    (tmp_path / "plan.json").write_bytes(subprocess.check_output(command, cwd=tmp_path))
+    assert mp.read_plan(tmp_path / "plan.json", mp.read(tmp_path / "a.csv")).peak == 96
