@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from experiments.runner import Row, Settings
-from memplan.comparison import format_seconds
+from memplan.common.text import format_seconds
 from memplan.plots.style import FAINT, STROKES, set_heading, set_label
 from memplan.plots.text import shown
 

@@ -17,7 +17,7 @@ from experiments.processes import MEMPLAN, in_fresh_process, run_process
 from experiments.runner import Experiment, Row, Settings, grid, markdown
 from experiments.scenarios import SCENARIOS
 from memplan.cli import Exit
-from memplan.comparison import format_seconds
+from memplan.common.text import format_seconds
 
 GENERATED = ["cnn:200", "training_step:10000"]
 EFFORT = 0.1  # A short search, so that it does not hide what everything else costs.

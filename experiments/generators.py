@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memplan.solver.problem import Problem
+from memplan.solver.model.problem import Problem
 
 Ints = NDArray[np.int64]
 

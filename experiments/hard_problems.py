@@ -5,7 +5,7 @@ import pandas as pd
 from experiments import planners
 from experiments.common import by_problem, cell, of, peer_cases, problems, proved, speed_ratio, waste
 from experiments.runner import Experiment, Row, Settings, grid, markdown
-from memplan.comparison import format_gap, format_seconds
+from memplan.common.text import format_gap, format_seconds
 
 GENERATED = ["sliced:40", "sliced:80", "sliced_holed:80", "perfect:40", "perfect_holed:60"]
 CAPACITY = 2**20  # The public set's, and the generated packings' optimum.

@@ -7,7 +7,7 @@ import memplan as mp
 from experiments.common import problems
 from experiments.planners import measure
 from experiments.runner import Experiment, Row, Settings, grid, markdown
-from memplan.comparison import format_gap, format_seconds
+from memplan.common.text import format_gap, format_seconds
 
 GENERATED = ["cnn:300", "transformer:300", "training_step:300", "random:300", "sliced:60"]
 

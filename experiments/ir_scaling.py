@@ -13,7 +13,7 @@ import pandas as pd
 
 from experiments.runner import Experiment, Row, Settings, grid, markdown
 from memplan import ir
-from memplan.comparison import format_seconds
+from memplan.common.text import format_seconds
 
 TEXT_TO_PLAN = "text to plan"
 PASSES = (*ir.passes.DEFAULT_PASSES, ir.passes.lift_allocations)

@@ -16,7 +16,7 @@ from experiments.common import (
 )
 from experiments.processes import in_fresh_process
 from experiments.runner import Experiment, Row, Settings, grid, markdown
-from memplan.comparison import format_gap, format_seconds
+from memplan.common.text import format_gap, format_seconds
 
 GENERATED = ["cnn:10000", "transformer:10000", "training_step:10000", "heavy_tailed:30000"]
 

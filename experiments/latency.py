@@ -14,7 +14,7 @@ from experiments.generators import transformer
 from experiments.planners import load_trace
 from experiments.processes import MEMPLAN, run_process
 from experiments.runner import Experiment, Row, Settings, grid, markdown
-from memplan.comparison import format_seconds
+from memplan.common.text import format_seconds
 
 SMALL_SOLVE = "50 buffers that the greedy settles, in a warm process"
 IMPORT, HELP, PLAN = "`import memplan`", "`memplan --help`", "`memplan plan {}`"

@@ -5,7 +5,7 @@ import pandas as pd
 from experiments.common import budget, by_problem, cell, of, peer_cases, problems, waste
 from experiments.planners import measure
 from experiments.runner import Experiment, Row, Settings, grid, markdown
-from memplan.comparison import format_gap
+from memplan.common.text import format_gap
 
 FAMILIES = "sliced", "sliced_holed", "perfect", "perfect_holed"
 GENERATED = [f"{family}:{buffers}" for family in FAMILIES for buffers in (200, 400, 600)]

@@ -13,7 +13,7 @@ import memplan as mp
 from experiments.generators import GENERATORS, Trace, sliced_packing
 from experiments.scenarios import SCENARIOS
 from memplan.comparison import FAILURES, outcome_of, timed_warm
-from memplan.solver.columns import DAWN, DUSK
+from memplan.solver.model.errors import DAWN, DUSK
 
 SUPERMALLOC_THREADS = (
     6  # With its default of one per core, it tries too few bounds at once on a small machine.

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from experiments.common import draw_lines, peer_cases, problems, waste
 from experiments.planners import measure
 from experiments.runner import Experiment, Row, Settings, grid, markdown
-from memplan.comparison import format_gap, format_seconds
+from memplan.common.text import format_gap, format_seconds
 from memplan.plots.charts import count_percent, count_seconds
 from memplan.plots.style import figure_of, panels
 

@@ -18,7 +18,7 @@ from PIL import Image
 import memplan as mp
 from experiments.runner import DEFAULTS, Experiment, Settings
 from memplan.cli.demo import DEMO_PROBLEM
-from memplan.formats.files import write_files
+from memplan.common.files import write_files
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 

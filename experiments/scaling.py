@@ -12,7 +12,7 @@ from experiments import planners, workloads
 from experiments.common import cell, draw_lines, megabytes, of, peer_cases, problems, waste
 from experiments.processes import MEMPLAN, in_fresh_process, run_process
 from experiments.runner import Experiment, Row, Settings, grid, markdown
-from memplan.comparison import format_gap, format_seconds
+from memplan.common.text import format_gap, format_seconds
 from memplan.plots.charts import count_seconds
 from memplan.plots.style import figure_of, panels
 

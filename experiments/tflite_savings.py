@@ -7,10 +7,10 @@ import pandas as pd
 
 from experiments.runner import Experiment, Row, Settings, grid, markdown
 from memplan.runtimes import tflite
-from memplan.runtimes.tflite.execution import run_models
-from memplan.runtimes.tflite.model import parse_model
-from memplan.runtimes.tflite.offline_plan import write_model
-from memplan.solver.errors import InvalidInput
+from memplan.runtimes.tflite.file.model import parse_model
+from memplan.runtimes.tflite.file.offline_plan import write_model
+from memplan.runtimes.tflite.host.execution import run_models
+from memplan.solver.model.errors import InvalidInput
 
 PROFILES = ("any", "reference")
 ARENA_BYTES = 2**28

@@ -7,7 +7,7 @@ import pandas as pd
 from experiments.common import budget, by_problem, of, problems
 from experiments.planners import measure
 from experiments.runner import Experiment, Row, Settings, grid, markdown
-from memplan.comparison import format_gap
+from memplan.common.text import format_gap
 
 GENERATED = ["sliced:100", "sliced_holed:200", "perfect:100", "perfect_holed:200"]
 POOLS = [{"name": "sram", "capacity": 768 * 1024}, {"name": "dram"}]

@@ -5,7 +5,7 @@ import pandas as pd
 from experiments.common import budget, by_problem, cell, of, problems, waste
 from experiments.planners import measure
 from experiments.runner import Experiment, Row, Settings, grid, markdown
-from memplan.comparison import format_gap, format_seconds
+from memplan.common.text import format_gap, format_seconds
 
 GENERATED = ["cnn:300", "training_step:300", "random:300", "sliced:30", "sliced_holed:100"]
 METHODS = {"greedy alone": "greedy", "CP-SAT, cold": "cpsat_cold", "CP-SAT, warm": "cpsat"}

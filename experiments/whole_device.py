@@ -5,7 +5,7 @@ import pandas as pd
 from experiments.common import by_problem, of, problems
 from experiments.planners import measure
 from experiments.runner import Experiment, Row, Settings, grid, markdown
-from memplan.comparison import format_seconds
+from memplan.common.text import format_seconds
 
 GENERATED = ["training_step:30000"]
 

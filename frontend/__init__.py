@@ -8,26 +8,32 @@ from typing import TYPE_CHECKING
 
 _EXPORTS = {
     "memplan.comparison": ["Comparison", "compare"],
-    "memplan.formats.dispatch": ["read", "read_plan", "write"],
+    "memplan.inputs": ["read", "read_plan", "write"],
     "memplan.formats.header": ["c_header"],
     "memplan.plots": ["plot", "plot_comparison", "plot_side_by_side", "plot_timeline"],
-    "memplan.runtimes.extras": ["MissingExtra"],
-    "memplan.solver.elements": ["Buffer", "Gap", "InPlace", "Overlap", "Pool", "View"],
-    "memplan.solver.errors": [
+    "memplan.common.extras": ["MissingExtra"],
+    "memplan.solver.model.buffers": ["Buffer", "Gap"],
+    "memplan.solver.model.pools": ["Pool"],
+    "memplan.solver.model.rules": ["InPlace", "Overlap", "View"],
+    "memplan.solver.model.errors": [
         "Infeasible",
         "Interrupted",
         "InvalidInput",
         "InvalidPlan",
         "Refused",
         "Undecided",
+        "Explanation",
+        "BadPin",
+        "Fragmentation",
+        "NoReachablePool",
+        "Overload",
     ],
-    "memplan.solver.explanations": ["BadPin", "Explanation", "Fragmentation", "NoReachablePool", "Overload"],
-    "memplan.solver.peaks": ["Peak"],
-    "memplan.solver.pipeline": ["method_names", "solve"],
-    "memplan.solver.plan": ["Placement", "Plan"],
-    "memplan.solver.problem": ["Problem"],
-    "memplan.solver.run": ["Progress"],
-    "memplan.solver.verifier": ["verify"],
+    "memplan.solver.model.peaks": ["Peak"],
+    "memplan.solver.solve": ["method_names", "solve"],
+    "memplan.solver.model.plan": ["Placement", "Plan"],
+    "memplan.solver.model.problem": ["Problem"],
+    "memplan.solver.budget": ["Progress"],
+    "memplan.solver.verifier.checks": ["verify"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
@@ -74,20 +80,33 @@ __all__ = [
 # Names load on first use, so that `import memplan` costs nothing. Type checkers see plain imports.
 if TYPE_CHECKING:
     from memplan import ir
+    from memplan.common.extras import MissingExtra
     from memplan.comparison import Comparison, compare
-    from memplan.formats.dispatch import read, read_plan, write
     from memplan.formats.header import c_header
+    from memplan.inputs import read, read_plan, write
     from memplan.plots import plot, plot_comparison, plot_side_by_side, plot_timeline
-    from memplan.runtimes.extras import MissingExtra
-    from memplan.solver.elements import Buffer, Gap, InPlace, Overlap, Pool, View
-    from memplan.solver.errors import Infeasible, Interrupted, InvalidInput, InvalidPlan, Refused, Undecided
-    from memplan.solver.explanations import BadPin, Explanation, Fragmentation, NoReachablePool, Overload
-    from memplan.solver.peaks import Peak
-    from memplan.solver.pipeline import method_names, solve
-    from memplan.solver.plan import Placement, Plan
-    from memplan.solver.problem import Problem
-    from memplan.solver.run import Progress
-    from memplan.solver.verifier import verify
+    from memplan.solver.budget import Progress
+    from memplan.solver.model.buffers import Buffer, Gap
+    from memplan.solver.model.errors import (
+        BadPin,
+        Explanation,
+        Fragmentation,
+        Infeasible,
+        Interrupted,
+        InvalidInput,
+        InvalidPlan,
+        NoReachablePool,
+        Overload,
+        Refused,
+        Undecided,
+    )
+    from memplan.solver.model.peaks import Peak
+    from memplan.solver.model.plan import Placement, Plan
+    from memplan.solver.model.pools import Pool
+    from memplan.solver.model.problem import Problem
+    from memplan.solver.model.rules import InPlace, Overlap, View
+    from memplan.solver.solve import method_names, solve
+    from memplan.solver.verifier.checks import verify
 
     __version__: str
 else:

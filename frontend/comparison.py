@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from memplan.printable import printable
-from memplan.solver.errors import Infeasible, InvalidInput, InvalidPlan, Refused, Undecided
-from memplan.solver.plan import Plan
-from memplan.solver.problem import Problem
+from memplan.common.text import format_gap, format_seconds, printable
+from memplan.solver.model.errors import Infeasible, InvalidInput, InvalidPlan, Refused, Undecided
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.problem import Problem
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,7 +100,7 @@ def compare(
     """
     import pandas as pd
 
-    from memplan.solver.pipeline import solve
+    from memplan.solver.solve import solve
 
     labelled = _labelled_methods(methods)
     rows: list[dict[str, Any]] = []
@@ -142,8 +142,8 @@ def _labelled_problems(problems: Problem | Iterable[Problem] | Mapping[str, Prob
 
 
 def _labelled_methods(methods: Method | Iterable[Method] | Mapping[str, Method] | None) -> dict[str, Method]:
-    from memplan.solver.pipeline import method_names
-    from memplan.solver.strategies import find_method
+    from memplan.solver.methods import find_method
+    from memplan.solver.solve import method_names
 
     if methods is None:
         methods = [name for name in method_names() if not name.startswith("cpsat")]
@@ -184,12 +184,3 @@ def _judge(outcome: Plan | Exception, rivals: Collection[Plan]) -> dict[str, Any
     gap = 0.0 if value == bound else (value - bound) / bound if bound else math.inf
     status = "feasible" if gap else "optimal"
     return {"size": outcome.peak, "cost": outcome.cost, "gap": gap, "status": status, "note": ""}
-
-
-def format_gap(gap: float) -> str:
-    """A gap that is not zero never reads as zero."""
-    return "0%" if gap == 0 else "+<0.01%" if gap < 0.0001 else f"{gap:+.2%}"
-
-
-def format_seconds(seconds: float) -> str:
-    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"

@@ -1,7 +1,9 @@
 """The clock that time limits run on. It stands still while kernels are compiled."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
+from typing import TypeVar
 
 Checkpoint = Callable[[], None]
 """Called between slices of a long placement. It may raise to abandon it."""
@@ -23,3 +25,20 @@ def discount(since: float) -> None:
 
 def carry_on() -> None:
     """The checkpoint of a placement that must finish."""
+
+
+Argument = TypeVar("Argument")
+
+Result = TypeVar("Result")
+
+
+def shielded(function: Callable[[Argument], Result], argument: Argument) -> Result:
+    """Call `function` on another thread. Ctrl-C ends the wait for it, but not the call.
+
+    Inside LLVM's callbacks, or while an extension module loads, a `KeyboardInterrupt` turns into
+    another error and leaves the library unusable.
+    """
+    thread = ThreadPoolExecutor(1)
+    result = thread.submit(function, argument)
+    thread.shutdown(wait=False)
+    return result.result()

@@ -15,7 +15,7 @@ from numba.core import serialize
 from numba.core.dispatcher import Dispatcher
 
 from memplan.heuristics import clock
-from memplan.heuristics.shield import shielded
+from memplan.heuristics.clock import shielded
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

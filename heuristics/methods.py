@@ -5,9 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from memplan.heuristics.arrays import Ints
-from memplan.heuristics.classic import CLASSIC
-from memplan.heuristics.placement import Fit, place_in_order
-from memplan.heuristics.reruns import largest_first, skyline_runs
+from memplan.heuristics.baselines.glow import glow, glow_by_lifetime, glow_by_size, glow_in_order
+from memplan.heuristics.baselines.tflite_micro import tflite_micro
+from memplan.heuristics.baselines.tvm import greedy_by_conflicts, greedy_by_size, hill_climb
+from memplan.heuristics.first_fit import Fit, place_in_order
+from memplan.heuristics.reweighting import largest_first, skyline_runs
 from memplan.heuristics.skyline import place_on_skyline
 from memplan.heuristics.task import Heuristic, Task
 
@@ -44,5 +46,12 @@ HEURISTICS: Mapping[str, Heuristic] = {
     "first_fit": first_fit,
     "best_fit": best_fit,
     "skyline": skyline,
-    **CLASSIC,
+    "greedy_by_size": greedy_by_size,
+    "greedy_by_conflicts": greedy_by_conflicts,
+    "hill_climb": hill_climb,
+    "glow": glow,
+    "glow_by_size": glow_by_size,
+    "glow_by_lifetime": glow_by_lifetime,
+    "glow_in_order": glow_in_order,
+    "tflite_micro": tflite_micro,
 }

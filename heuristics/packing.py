@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
+from memplan.heuristics.intervals import group_starts, to_sections
 from memplan.heuristics.jit import step
-from memplan.heuristics.sections import group_starts, to_sections
 
 NO_PAIRS = np.empty((0, 4), np.int64)
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Floats, Ints
 from memplan.heuristics.clock import Checkpoint, carry_on
+from memplan.heuristics.first_fit import Placed
+from memplan.heuristics.intervals import group_starts
 from memplan.heuristics.jit import kernel, step
 from memplan.heuristics.packing import Packing, aligned, lowest_allowed
-from memplan.heuristics.placement import Placed
-from memplan.heuristics.sections import group_starts
 
 _TRIES = 32
 """How many blocked buffers a valley considers before it rises."""

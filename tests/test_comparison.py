@@ -3,12 +3,14 @@ import math
 import numpy as np
 import pytest
 
-from memplan.comparison import compare, format_gap, format_seconds, timed_warm
+from memplan.common.text import format_gap, format_seconds
+from memplan.comparison import compare, timed_warm
 from memplan.heuristics.methods import HEURISTICS
 from memplan.heuristics.task import Refusal
-from memplan.solver.elements import Buffer, Pool
-from memplan.solver.errors import InvalidInput
-from memplan.solver.problem import Problem
+from memplan.solver.model.buffers import Buffer
+from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.pools import Pool
+from memplan.solver.model.problem import Problem
 
 # a and c never meet, so 150 bytes are enough; stacking all three takes 190.
 CHAIN = Problem([Buffer("a", 100, 0, 2), Buffer("b", 50, 1, 3), Buffer("c", 40, 2, 4)])

@@ -10,8 +10,8 @@ import memplan
 from memplan.cli import Exit
 from memplan.cli.options import SEARCH, Memory, Reading, Search
 from memplan.cli.terminal import complain
-from memplan.runtimes.extras import MissingExtra
-from memplan.solver.errors import Infeasible, InvalidInput, InvalidPlan, Undecided
+from memplan.common.extras import MissingExtra
+from memplan.solver.model.errors import Infeasible, InvalidInput, InvalidPlan, Undecided
 
 app = App(
     name="memplan",
@@ -61,8 +61,8 @@ def plan(
         reuse_io: TFLite: let the plan overwrite inputs, and put outputs on them, where stock does not.
         verify: TFLite: run both models in tflite-micro and compare their tensors.
     """
-    from memplan.cli.planning import run_plan
-    from memplan.cli.request import Request
+    from memplan.cli.plan.command import run_plan
+    from memplan.cli.plan.request import Request
 
     request = Request(
         input=input,
@@ -92,7 +92,7 @@ def check(
         problem: The problem, program or model.
         plan: Its .json or .csv plan. A CSV file with an offset column, or a planned .tflite model, is both.
     """
-    from memplan.cli.checking import run_check
+    from memplan.cli.check import run_check
 
     return run_check(problem, plan, memory, reading)
 
@@ -117,7 +117,7 @@ def compare(
         plot: Draw the comparison as .png, .svg or .pdf.
         method: A method to run. Repeat it for each. By default, all but plain CP-SAT.
     """
-    from memplan.cli.comparing import run_compare
+    from memplan.cli.compare import run_compare
 
     return run_compare(files, method, output, plot, memory, search, reading)
 

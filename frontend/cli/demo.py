@@ -5,10 +5,10 @@ from pathlib import Path
 import memplan as mp
 from memplan.cli import Exit
 from memplan.cli.outputs import check_outputs, picture
-from memplan.cli.summary import proof_rows, size_rows, title
 from memplan.cli.terminal import show, show_summary, showing_progress
-from memplan.formats.files import write_files
-from memplan.solver.units import format_bytes
+from memplan.common.files import write_files
+from memplan.reports.summary import proof_rows, size_rows, title
+from memplan.solver.model.units import format_bytes
 
 DEMO_PROBLEM = Path(__file__).with_name("demo.json")
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Protocol, cast
 import msgspec
 
 from memplan.cli.options import Memory, Reading
-from memplan.formats.dispatch import READ_FORMATS, extension, read
-from memplan.solver.errors import InvalidInput
-from memplan.solver.problem import Problem
+from memplan.inputs import READ_FORMATS, extension, read
+from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.problem import Problem
 
 if TYPE_CHECKING:
-    from memplan.cli.request import Outcome, Request
+    from memplan.cli.plan.request import Outcome, Request
 
 _MODULES = {".csv": "problems", ".json": "problems", ".ir": "ir", ".onnx": "onnx", ".tflite": "tflite"}
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter, Token
 
-from memplan.formats.numbers import parse_integer, parse_size
-from memplan.solver.errors import InvalidInput
+from memplan.common.numbers import parse_integer, parse_size
+from memplan.solver.model.errors import InvalidInput
 
 SEARCH = Group("Search", sort_key=2)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memplan.cli.terminal import stdout_is_output
-from memplan.formats.dispatch import output_extension
-from memplan.formats.files import check_writable, is_stream, own_descriptor
-from memplan.solver.errors import InvalidInput
+from memplan.common.files import check_writable, is_stream, own_descriptor
+from memplan.inputs import output_extension
+from memplan.solver.model.errors import InvalidInput
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,8 +11,8 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from memplan.cli.terminal import console
-from memplan.comparison import format_gap
-from memplan.solver.run import Progress
+from memplan.common.text import format_gap
+from memplan.solver.budget import Progress
 
 _QUIET_SECONDS = 0.4  # A quick solve shows nothing.
 

@@ -13,10 +13,10 @@ from rich.console import Console
 from rich.text import Text
 
 from memplan.cli import Exit
-from memplan.printable import printable
+from memplan.common.text import printable
 
 if TYPE_CHECKING:
-    from memplan.solver.run import Progress
+    from memplan.solver.budget import Progress
 
 _VERDICT_STYLES = {"optimal": "bold green", "valid": "bold green", "feasible": "bold yellow"}
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from memplan.formats.placements import entries
-from memplan.solver.plan import Plan
+from memplan.solver.model.plan import Plan
 
 
 def c_header(plan: Plan, *, prefix: str = "memplan") -> str:
@@ -15,7 +15,7 @@ def c_header(plan: Plan, *, prefix: str = "memplan") -> str:
 
     The plan is verified first, since a header goes straight into firmware.
     """
-    from memplan.solver.verifier import verify
+    from memplan.solver.verifier.checks import verify
 
     verify(plan.problem, plan)
     prefix = _identifier(prefix).upper()

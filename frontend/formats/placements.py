@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from memplan.heuristics.arrays import Ints
-from memplan.solver.errors import InvalidPlan
-from memplan.solver.plan import Plan
-from memplan.solver.problem import Problem
+from memplan.solver.model.errors import InvalidPlan
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.problem import Problem
 
 
 def entries(plan: Plan) -> Iterator[tuple[str, str, int, int]]:

@@ -9,7 +9,6 @@ from memplan.ir.lowering import lower
 from memplan.ir.opcodes import OPCODES, InPlace, Opcode
 from memplan.ir.planning import Bundle, Saving, optimise, plan
 from memplan.ir.program import Function, Program
-from memplan.ir.reader import parse, read
 from memplan.ir.statements import (
     Alloc,
     Branch,
@@ -26,6 +25,7 @@ from memplan.ir.statements import (
 from memplan.ir.symbols import Symbol
 from memplan.ir.tensors import Axis, Kind, Space, Storage, Tensor, TensorType, View
 from memplan.ir.text.printer import to_text
+from memplan.ir.text.reader import parse, read
 from memplan.ir.verifier import verify
 
 __all__ = [

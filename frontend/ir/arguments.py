@@ -10,7 +10,7 @@ import msgspec
 from memplan.ir.errors import InvalidProgram
 from memplan.ir.expressions import OPERATORS, Binary, Expression, Load, Variable, subexpressions
 from memplan.ir.tensors import Tensor, TensorType, View, parse_type
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 
 _T = TypeVar("_T")
 

@@ -38,7 +38,7 @@ from memplan.ir.statements import (
     expressions_of,
 )
 from memplan.ir.tensors import Kind, Storage, Tensor, TensorType, Value, View
-from memplan.solver.elements import Pool
+from memplan.solver.model.pools import Pool
 
 Named: TypeAlias = Value | str
 Several: TypeAlias = Named | Iterable[Named]

@@ -1,11 +1,8 @@
 """How a fault in a program is reported."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from memplan.ir.statements import Alloc, Branch, Call, Dealloc, Instruction, Let, Loop, Statement, Store
 from memplan.ir.tensors import Tensor, Value, View
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 
 
 class InvalidProgram(InvalidInput):
@@ -18,15 +15,6 @@ class InvalidProgram(InvalidInput):
             fault = f"{subject} {fault}"
         super().__init__(fault)
         self.culprit = culprit
-
-
-@contextmanager
-def blaming(source: object) -> Iterator[None]:
-    """Put the name of the file, or whatever the program came from, on every complaint."""
-    try:
-        yield
-    except InvalidInput as error:
-        raise InvalidInput(f"{source}: {error}") from error
 
 
 def describe(subject: "Statement | Value") -> str:

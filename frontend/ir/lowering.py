@@ -7,9 +7,9 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from memplan.ir.analysis.accesses import Trace, trace
 from memplan.ir.analysis.lifetimes import lifetimes
 from memplan.ir.analysis.ranges import Ranges
-from memplan.ir.analysis.trace import Trace, trace
 from memplan.ir.collector import uncollected
 from memplan.ir.errors import InvalidProgram
 from memplan.ir.passes.propagate_storage import propagate_storage
@@ -17,9 +17,11 @@ from memplan.ir.program import Program
 from memplan.ir.statements import Call
 from memplan.ir.tensors import Kind, Tensor, element_bits
 from memplan.ir.verifier import verify
-from memplan.solver import elements
-from memplan.solver.elements import Buffer, Gap, InPlace, Overlap, Pool
-from memplan.solver.problem import Problem
+from memplan.solver.model import rules
+from memplan.solver.model.buffers import Buffer, Gap
+from memplan.solver.model.pools import Pool
+from memplan.solver.model.problem import Problem
+from memplan.solver.model.rules import InPlace, Overlap
 
 CONSTANTS, IO, WORKSPACE = "constants", "io", "workspace"
 
@@ -114,13 +116,13 @@ def _laid_out(buffers: list[Buffer], pool: Pool) -> dict[str, Buffer]:
     return pinned
 
 
-def _views(program: Program, buffers: dict[str, Buffer], steps: dict[str, Ranges]) -> Iterator[elements.View]:
+def _views(program: Program, buffers: dict[str, Buffer], steps: dict[str, Ranges]) -> Iterator[rules.View]:
     """The views whose address is known. They add no rule: their uses are charged to their origins."""
     for name, window in program.windows.items():
         if name != window.origin and window.exact and window.origin in buffers:
             # Without steps of its own, a view would hold its bytes through the origin's gaps.
             start, stop = steps[window.origin][0] if window.origin in steps else (None, None)
-            yield elements.View(name, window.origin, window.low, window.high - window.low, start, stop)
+            yield rules.View(name, window.origin, window.low, window.high - window.low, start, stop)
 
 
 def _targets(program: Program, traces: dict[str, Trace]) -> dict[str, set[str]]:

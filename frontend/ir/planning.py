@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from memplan.ir.analysis.accesses import trace
 from memplan.ir.analysis.lifetimes import lifetimes
-from memplan.ir.analysis.trace import trace
 from memplan.ir.collector import uncollected
 from memplan.ir.lowering import lower
 from memplan.ir.passes import DEFAULT_PASSES, Pass, propagate_storage
@@ -14,8 +14,8 @@ from memplan.ir.program import Program
 from memplan.ir.symbols import Symbol, symbol_table
 from memplan.ir.tensors import Kind
 from memplan.ir.verifier import verify
-from memplan.solver.plan import Plan
-from memplan.solver.problem import Problem
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.problem import Problem
 
 
 class Saving(NamedTuple):
@@ -56,9 +56,9 @@ def plan(
     `solve` defaults to `memplan.solve`; give it options with `functools.partial`.
     """
     if solve is None:
-        from memplan.solver import pipeline
+        from memplan.solver.solve import solve as default_solve
 
-        solve = pipeline.solve
+        solve = default_solve
     program, savings = optimise(program, passes, io_in_workspace=io_in_workspace)
     return Bundle(program, solve(lower(program, io_in_workspace=io_in_workspace)), savings)
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from memplan.ir.opcodes import OPCODES, Opcode, look_up
 from memplan.ir.statements import Block, Instruction, Operand
 from memplan.ir.tensors import Kind, Tensor, Value
-from memplan.solver.elements import Pool
+from memplan.solver.model.pools import Pool
 
 DEFAULT_ALIGNMENT = 16
 

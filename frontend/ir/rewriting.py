@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from memplan.ir.analysis.trace import Scope, Site, trace
+from memplan.ir.analysis.accesses import Scope, Site, trace
 from memplan.ir.program import Program
 from memplan.ir.statements import Alloc, Block, Dealloc, Statement, with_blocks
 from memplan.ir.tensors import Value, View

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from memplan.ir.analysis.accesses import Site, trace
 from memplan.ir.analysis.subscripts import linear
-from memplan.ir.analysis.trace import Site, trace
 from memplan.ir.errors import InvalidProgram
 from memplan.ir.expressions import Binary, Expression, Load, Variable
 from memplan.ir.opcodes import FORWARD

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from memplan.ir.program import Program
 from memplan.ir.tensors import Kind, TensorType, View
-from memplan.solver.plan import Plan
+from memplan.solver.model.plan import Plan
 
 _NUMBERING = {Kind.CONSTANT: 0, Kind.INPUT: 1, Kind.OUTPUT: 1, Kind.STATE: 1, Kind.EXTERNAL: 1}
 _LAST = 2

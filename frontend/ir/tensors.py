@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from memplan.ir.expressions import Expression, Load
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 
 _NAMED_ELEMENT_BITS = {"bool": 8, "index": 64}
 _TYPE = re.compile(r"\s*(\w+)\s*\[\s*((?:[0-9]{1,18}\s*,\s*)*[0-9]{1,18})?\s*\]\s*")

@@ -10,7 +10,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from memplan.comparison import Comparison, format_gap, format_seconds
+from memplan.common.text import format_gap, format_seconds
+from memplan.comparison import Comparison
 from memplan.plots.style import (
     BLUE,
     FAINT,
@@ -24,7 +25,7 @@ from memplan.plots.style import (
     set_label,
 )
 from memplan.plots.text import LITERAL, shown
-from memplan.solver.units import short_bytes
+from memplan.solver.model.units import short_bytes
 
 if TYPE_CHECKING:
     import pandas as pd

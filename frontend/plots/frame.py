@@ -7,11 +7,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from memplan.plots.geometry import PoolContents, TimeScale
 from memplan.plots.style import BLUE, MUTED, RED, count_bytes, set_label, size_in_points
 from memplan.plots.text import LITERAL, shown
-from memplan.solver.plan import Plan
-from memplan.solver.units import short_bytes
+from memplan.reports.geometry import PoolContents, TimeScale
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.units import short_bytes
 
 
 def panel_height(pools: Sequence[PoolContents], among: int) -> float:

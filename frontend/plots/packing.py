@@ -15,12 +15,12 @@ from matplotlib.transforms import Bbox
 
 from memplan.heuristics.arrays import Floats
 from memplan.plots import frame
-from memplan.plots.geometry import PoolContents, TimeScale, in_lanes, pools_of
 from memplan.plots.style import FILLS, INK, MUTED, Target, figure_of, panels, set_heading, size_in_points
 from memplan.plots.text import LABEL_POINTS, BoxLabel, shown
-from memplan.solver.boxes import Boxes
-from memplan.solver.errors import InvalidInput
-from memplan.solver.plan import Plan
+from memplan.reports.geometry import PoolContents, TimeScale, in_lanes, pools_of
+from memplan.solver.model.boxes import Boxes
+from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.plan import Plan
 
 _MANY_BOXES = 3000  # Past this, white outlines would hide the boxes, and an SVG or PDF would grow too large.
 

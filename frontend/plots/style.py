@@ -13,8 +13,8 @@ from matplotlib.legend import Legend
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from memplan.plots.text import LITERAL
-from memplan.solver.errors import InvalidInput
-from memplan.solver.units import binary_unit
+from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.units import binary_unit
 
 Target = Axes | Iterable[Axes] | None
 """Where to draw: a new figure, one `Axes` that is divided as needed, or an `Axes` per panel."""

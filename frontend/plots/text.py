@@ -9,7 +9,7 @@ from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
-from memplan.printable import printable
+from memplan.common.text import printable
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text properties that keep a `$` in a name from being read as mathematics."""

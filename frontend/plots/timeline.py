@@ -8,7 +8,6 @@ from matplotlib.patches import Patch
 
 from memplan.heuristics.arrays import Ints
 from memplan.plots import frame
-from memplan.plots.geometry import PoolContents, TimeScale, pools_of
 from memplan.plots.style import (
     FAINT,
     FILLS,
@@ -23,9 +22,10 @@ from memplan.plots.style import (
     size_in_points,
 )
 from memplan.plots.text import shown
-from memplan.solver.boxes import Boxes, live_bytes
-from memplan.solver.plan import Plan
-from memplan.solver.units import short_bytes
+from memplan.reports.geometry import PoolContents, TimeScale, pools_of
+from memplan.solver.model.boxes import Boxes, live_bytes
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.units import short_bytes
 
 
 def plot_timeline(plan: Plan, ax: Target = None) -> Figure:

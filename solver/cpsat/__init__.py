@@ -2,6 +2,6 @@
 
 from importlib import import_module
 
-from memplan.heuristics.shield import shielded
+from memplan.heuristics.clock import shielded
 
 shielded(import_module, "ortools.sat.python.cp_model")

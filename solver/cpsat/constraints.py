@@ -6,7 +6,7 @@ import numpy as np
 from ortools.sat.python.cp_model import CpModel, IntVar, LinearExpr
 
 from memplan.heuristics.arrays import NONE
-from memplan.solver.boxes import merged_ranges
+from memplan.heuristics.intervals import merged_ranges
 from memplan.solver.cpsat.variables import PoolVariables
 
 

@@ -9,10 +9,10 @@ from ortools.sat.python import cp_model
 from ortools.sat.python.cp_model import CpModel, CpSolver
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Ints
+from memplan.solver.budget import WORK_PER_SECOND, Budget, Run
 from memplan.solver.cpsat.objectives import Objective
 from memplan.solver.cpsat.scaling import NARROW, extent
 from memplan.solver.cpsat.variables import PoolVariables
-from memplan.solver.run import WORK_PER_SECOND, Budget, Run
 
 _WORK_PER_CONFLICT = 50_000
 """On wide domains CP-SAT can crawl through conflicts while its deterministic clock barely moves."""

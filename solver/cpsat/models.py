@@ -8,16 +8,16 @@ import numpy as np
 from ortools.sat.python.cp_model import CpModel
 
 from memplan.heuristics.arrays import NONE, Ints
-from memplan.solver.choice_bounds import cheapest_cost
+from memplan.solver.assignment.bounds import cheapest_cost
+from memplan.solver.assignment.incumbent import Incumbent
+from memplan.solver.budget import Budget, Run
 from memplan.solver.cpsat import objectives
 from memplan.solver.cpsat.constraints import add_load_limits, add_placement_rules
 from memplan.solver.cpsat.driver import minimize
 from memplan.solver.cpsat.scaling import narrowed
 from memplan.solver.cpsat.variables import add_hint, new_variables
-from memplan.solver.incumbent import Incumbent
-from memplan.solver.plan import Plan
-from memplan.solver.reduction import Reduction
-from memplan.solver.run import Budget, Run
+from memplan.solver.model.plan import Plan
+from memplan.solver.reduction.pool import Reduction
 
 Objective = Literal["overflow", "cost", "peak"]
 

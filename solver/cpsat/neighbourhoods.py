@@ -7,9 +7,9 @@ import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
 from memplan.heuristics.packing import NO_PAIRS, Packing
+from memplan.solver.budget import Budget, Run
 from memplan.solver.cpsat.models import lower_top
-from memplan.solver.reduction import Reduction
-from memplan.solver.run import Budget, Run
+from memplan.solver.reduction.pool import Reduction
 
 _FEWEST_FREE, _MOST_FREE = 12, 200
 _MOST_FIXED = 1_000

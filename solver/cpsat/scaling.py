@@ -12,9 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
+from memplan.heuristics.intervals import group_starts
 from memplan.heuristics.packing import NO_PAIRS, Shapes
-from memplan.heuristics.sections import group_starts
-from memplan.solver.reduction import Reduction
+from memplan.solver.reduction.pool import Reduction
 
 NARROW = 1 << 30
 """A model is narrow if no sum in it passes this, so that the product of any two still fits in 64 bits."""

@@ -8,7 +8,7 @@ from ortools.sat.python.cp_model import CpModel, IntVar, LinearExpr
 
 from memplan.heuristics.arrays import Ints
 from memplan.heuristics.packing import Packing
-from memplan.solver.reduction import Reduction
+from memplan.solver.reduction.pool import Reduction
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import math
 from memplan.heuristics.arrays import NONE, UNLIMITED
 from memplan.heuristics.jit import step
 from memplan.heuristics.packing import Packing, lowest_allowed
-from memplan.solver.search.blame import note_failure
+from memplan.solver.search.conflicts import note_failure
 from memplan.solver.search.queries import gather, room_above
 from memplan.solver.search.state import (
     DEAD_END,

@@ -3,7 +3,7 @@
 from memplan.heuristics.arrays import NONE
 from memplan.heuristics.jit import step
 from memplan.heuristics.packing import Packing
-from memplan.solver.search.blame import blame_only, blame_overload, note_failure
+from memplan.solver.search.conflicts import blame_only, blame_overload, note_failure
 from memplan.solver.search.queries import gather_meeting, room_above
 from memplan.solver.search.state import Layout, Search
 

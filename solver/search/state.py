@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memplan.heuristics.arrays import NONE, Floats, Ints
+from memplan.heuristics.intervals import group_starts, section_totals
 from memplan.heuristics.packing import Packing
-from memplan.heuristics.sections import group_starts, section_totals
 
 Records = NDArray[Any]
 

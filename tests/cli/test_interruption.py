@@ -10,8 +10,9 @@ import pytest
 
 import memplan as mp
 from experiments.generators import perfect_packing
-from memplan.cli import main, problems, progress
-from memplan.cli.request import Outcome
+from memplan.cli import main, progress
+from memplan.cli.plan import problem as problems
+from memplan.cli.plan.request import Outcome
 from tests.cli.running import run
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import memplan as mp
-from memplan.formats import table
+from memplan.formats.csv import table
 from tests.formats.samples import AWKWARD_NAMES, saved
 
 HEADER = "id,lower,upper,size\n"

@@ -4,7 +4,7 @@ import json
 import pytest
 
 import memplan as mp
-from memplan.formats.files import read_text
+from memplan.common.files import read_text
 from tests.formats.samples import saved
 
 ENCODINGS = {
@@ -35,7 +35,7 @@ def test_a_problem_reads_alike_in_every_encoding(tmp_path, name, text, encoding)
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_a_kernel_profile_reads_alike_in_every_encoding(tmp_path, encoding):
-    from memplan.formats.json_format import decode_json
+    from memplan.common.typed_json import decode_json
     from memplan.runtimes.tflite.kernels.profile import Profile
 
     path = saved(tmp_path, "mine.json", encoded('{"version": 1, "description": "café"}', encoding))

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import memplan as mp
-from memplan.formats.files import MAX_TEXT_BYTES, write_files
+from memplan.common.files import MAX_TEXT_BYTES, write_files
 from tests.formats.samples import saved
 
 

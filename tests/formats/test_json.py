@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import memplan as mp
-from memplan.formats import json_text
+from memplan.common import typed_json
 from tests.formats.samples import AWKWARD_NAMES, VERSION_1, saved
 
 CLEAN = """{
@@ -79,7 +79,7 @@ def test_bad_input_names_the_file_the_place_and_the_cause(tmp_path, old, new, me
 
 
 def test_too_many_entries_are_refused_before_any_is_parsed(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_text, "MAX_CONTAINERS", 10)
+    monkeypatch.setattr(typed_json, "MAX_CONTAINERS", 10)
     with pytest.raises(mp.InvalidInput, match="limit of 10 objects and arrays"):
         mp.read(saved(tmp_path, "a.json", "{}" * 11))
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from memplan import ir
-from memplan.ir.analysis.trace import trace
+from memplan.ir.analysis.accesses import trace
 from tests.ir.programs import planned, program, workspace
 
 VALUES = "input x: f32[16]; output y: f32[16]; activation a b c s n: f32[16]"

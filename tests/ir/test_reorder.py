@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memplan import ir
+from memplan.ir.analysis.accesses import trace
 from memplan.ir.analysis.lifetimes import lifetimes
-from memplan.ir.analysis.trace import trace
 from memplan.ir.passes.reorder import reorder
 from memplan.ir.passes.reorder.dataflow import Dataflow, Task, segments
 from memplan.ir.passes.reorder.schedule import WINDOW, schedule
-from memplan.solver.pipeline import solve
+from memplan.solver.solve import solve
 from tests.ir.random_programs import valid_programs
 
 WORK = 200_000

@@ -15,9 +15,9 @@ from torch._higher_order_ops.map import map as map_rows
 from torch._higher_order_ops.scan import scan
 
 from memplan.runtimes.executorch import algorithm
-from memplan.solver.errors import Infeasible, InvalidInput
-from memplan.solver.pipeline import solve
-from memplan.solver.plan import Plan
+from memplan.solver.model.errors import Infeasible, InvalidInput
+from memplan.solver.model.plan import Plan
+from memplan.solver.solve import solve
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 

@@ -3,9 +3,9 @@ from random import Random
 import pytest
 
 import memplan as mp
-from memplan.solver import stages
-from memplan.solver.errors import Refused
-from memplan.solver.pipeline import method_names
+from memplan.solver.model.errors import Refused
+from memplan.solver.placement import stages
+from memplan.solver.solve import method_names
 from tests.solver.oracle import Oracle
 from tests.solver.random_problems import build, mixed, placed, tight
 

@@ -8,7 +8,7 @@ import networkx as nx
 import pytest
 
 import memplan as mp
-from memplan.solver.errors import Refused
+from memplan.solver.model.errors import Refused
 from tests.solver.random_problems import build
 
 RULES = {
@@ -45,7 +45,7 @@ def test_heuristics_never_claim_too_much(name):
 
 
 def test_cpsat_proves_fragmentation_without_the_search(monkeypatch):
-    monkeypatch.delattr("memplan.solver.stages.search")
+    monkeypatch.delattr("memplan.solver.placement.stages.search")
     plan = mp.solve(build(RULES["fragmentation"]["problem"]), "cpsat")
     assert (plan.status, plan.peak) == ("optimal", 5)
 

@@ -12,10 +12,11 @@ from ortools.sat.python import cp_model
 
 import memplan as mp
 from experiments.generators import heavy_tailed, perfect_packing
-from memplan.heuristics import reruns
-from memplan.solver import choice_bounds, packer
-from memplan.solver.bounds import Bound
+from memplan.heuristics import reweighting
+from memplan.solver.assignment import bounds
 from memplan.solver.cpsat import models
+from memplan.solver.placement import state
+from memplan.solver.reduction.bounds import Bound
 from tests.solver.random_problems import build
 from tests.solver.test_cases import RULES
 
@@ -99,11 +100,11 @@ def test_a_cpsat_that_always_says_infeasible_proves_nothing(monkeypatch, name):
 
 def test_a_heuristic_that_drops_a_buffer_changes_no_answer(monkeypatch):
     def dropping(*args):
-        for placed in reruns.skyline_runs(*args):
+        for placed in reweighting.skyline_runs(*args):
             placed.offsets[placed.offsets.argmax()] = -1
             yield placed
 
-    monkeypatch.setattr(packer, "skyline_runs", dropping)
+    monkeypatch.setattr(state, "skyline_runs", dropping)
     with pytest.warns(RuntimeWarning, match="discarded an invalid plan"):
         plan = mp.solve(build(RULES["fragmentation"]["problem"]))
     assert (plan.status, plan.peak) == ("optimal", 5)
@@ -113,11 +114,11 @@ def test_a_heuristic_that_drops_a_buffer_changes_no_answer(monkeypatch):
 def test_a_proof_that_a_verified_plan_contradicts_is_dropped_with_a_warning(monkeypatch, engine):
     problem = build(RULES["fragmentation"]["problem"])
     if engine == "load bound":
-        monkeypatch.setattr(packer, "lower_bound", lambda reduction: Bound(1000))
+        monkeypatch.setattr(state, "lower_bound", lambda reduction: Bound(1000))
     elif engine == "cpsat":
         monkeypatch.setattr(models, "pack_pool", lambda *_: models.Answer(1000))
     else:
-        monkeypatch.setattr(choice_bounds, "overload", lambda best: True)
+        monkeypatch.setattr(bounds, "overload", lambda best: True)
     with pytest.warns(RuntimeWarning, match="Please report this: memplan discarded a (false bound|proof)"):
         plan = mp.solve(problem, "first_fit" if engine == "overload" else "cpsat")
     assert plan.lower_bound <= 5 <= plan.peak

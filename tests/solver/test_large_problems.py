@@ -7,8 +7,8 @@ import pytest
 
 import memplan as mp
 from experiments.generators import heavy_tailed, perfect_packing, training_step
-from memplan.solver import stages
-from memplan.solver.errors import Refused
+from memplan.solver.model.errors import Refused
+from memplan.solver.placement import stages
 from tests.solver.random_problems import build, tight
 
 pytestmark = pytest.mark.filterwarnings("error:memplan discarded")

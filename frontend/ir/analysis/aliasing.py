@@ -2,7 +2,7 @@
 
 import math
 
-from memplan.ir.analysis.trace import Access, Site, Trace, trace
+from memplan.ir.analysis.accesses import Access, Site, Trace, trace
 from memplan.ir.opcodes import InPlace
 from memplan.ir.program import Program
 from memplan.ir.statements import Handover, Instruction, Mode

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from memplan.ir.analysis.trace import Site, Trace, trace
+from memplan.ir.analysis.accesses import Site, Trace, trace
 from memplan.ir.program import Program
 from memplan.ir.statements import Call, Instruction
 from memplan.ir.tensors import Kind

@@ -1,6 +1,6 @@
 """Tensors whose lengths are computed at run time, within the bounds of their shape."""
 
-from memplan.ir.analysis.trace import Site, Trace
+from memplan.ir.analysis.accesses import Site, Trace
 from memplan.ir.program import Program
 from memplan.ir.statements import Let
 

@@ -7,7 +7,9 @@ maps one-to-one onto the subscripts modulo its width, so a buffer of that shape 
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
+from memplan.heuristics.intervals import merged_ranges
 from memplan.ir.analysis import ranges
+from memplan.ir.analysis.accesses import Access, Site, common_scope
 from memplan.ir.analysis.subscripts import (
     Linear,
     is_dense,
@@ -16,10 +18,8 @@ from memplan.ir.analysis.subscripts import (
     subscripts,
     trip_count,
 )
-from memplan.ir.analysis.trace import Access, Site, common_scope
 from memplan.ir.statements import Instruction
 from memplan.ir.tensors import TensorType
-from memplan.solver.boxes import merged_ranges
 
 Footprint: TypeAlias = tuple[int, ...]
 

@@ -10,15 +10,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
+from memplan.heuristics.intervals import merged_ranges
+from memplan.ir.analysis.accesses import Trace
 from memplan.ir.analysis.aliasing import offers
 from memplan.ir.analysis.liveness import first_step, in_steps, live_ticks
 from memplan.ir.analysis.ranges import Ranges, from_point
-from memplan.ir.analysis.trace import Trace
 from memplan.ir.collector import uncollected
 from memplan.ir.program import Program
 from memplan.ir.statements import Handover
 from memplan.ir.tensors import Kind
-from memplan.solver.boxes import merged_ranges
 
 
 class Timeline:

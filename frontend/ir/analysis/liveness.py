@@ -8,15 +8,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from memplan.heuristics.intervals import merged_ranges
+from memplan.ir.analysis.accesses import Access, Scope, Site, Trace
 from memplan.ir.analysis.effects import effect_steps
 from memplan.ir.analysis.footprints import renewal
 from memplan.ir.analysis.ranges import Ranges, add, from_point
 from memplan.ir.analysis.subscripts import is_parallel, trip_count
-from memplan.ir.analysis.trace import Access, Scope, Site, Trace
 from memplan.ir.program import Program
 from memplan.ir.statements import Branch, Instruction, Mode
 from memplan.ir.tensors import Kind
-from memplan.solver.boxes import merged_ranges
 
 
 def read_tick(step: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from memplan.ir.analysis.trace import Access, Site
+from memplan.ir.analysis.accesses import Access, Site
 from memplan.ir.expressions import Binary, Expression, Variable
 from memplan.ir.statements import Loop
 

@@ -8,9 +8,9 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
+from memplan.ir.analysis.accesses import Access, Scope, Site, Trace, trace
 from memplan.ir.analysis.effects import is_effect
 from memplan.ir.analysis.lifetimes import timelines_of
-from memplan.ir.analysis.trace import Access, Scope, Site, Trace, trace
 from memplan.ir.errors import describe
 from memplan.ir.expressions import OPERATORS, Binary, Expression, Load, Variable
 from memplan.ir.interpreter.kernels import (
@@ -30,8 +30,8 @@ from memplan.ir.program import Program
 from memplan.ir.statements import Alloc, Branch, Call, Instruction, Let, Loop, Mode, Store
 from memplan.ir.tensors import Kind, Tensor, TensorType
 from memplan.ir.verifier import verify
-from memplan.solver.errors import InvalidInput, InvalidPlan
-from memplan.solver.plan import Plan
+from memplan.solver.model.errors import InvalidInput, InvalidPlan
+from memplan.solver.model.plan import Plan
 
 # The parameters of an entry point are in its caller's memory, like external tensors.
 SUPPLIED = (Kind.CONSTANT, Kind.INPUT, Kind.STATE, Kind.EXTERNAL, Kind.PARAMETER)

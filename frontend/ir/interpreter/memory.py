@@ -7,8 +7,8 @@ import numpy as np
 
 from memplan.ir.interpreter.kernels import Array
 from memplan.ir.program import Program
-from memplan.solver.boxes import boxes_of
-from memplan.solver.plan import Plan
+from memplan.solver.model.boxes import boxes_of
+from memplan.solver.model.plan import Plan
 
 POISON = 0xFF  # NaN as a float, -1 as an integer.
 NOBODY = -1

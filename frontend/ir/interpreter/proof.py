@@ -5,14 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from memplan.ir.analysis.trace import trace
+from memplan.ir.analysis.accesses import trace
 from memplan.ir.interpreter.kernels import Kernel
 from memplan.ir.interpreter.machine import SUPPLIED, blank, run
 from memplan.ir.program import Program
 from memplan.ir.statements import Let
 from memplan.ir.verifier import verify
-from memplan.solver.errors import InvalidPlan
-from memplan.solver.plan import Plan
+from memplan.solver.model.errors import InvalidPlan
+from memplan.solver.model.plan import Plan
 
 _INPUT_VALUES = 4  # Small, so that they serve as subscripts and counts, and often 0, so that branches vary.
 

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from memplan.ir.analysis.accesses import Access, Site, Trace, trace
 from memplan.ir.analysis.aliasing import can_host, can_move, is_plain, keeps_placement
 from memplan.ir.analysis.effects import has_effect_between, is_visible
 from memplan.ir.analysis.liveness import live_ticks, write_tick
 from memplan.ir.analysis.slices import is_contiguous_slice, slice_offsets
-from memplan.ir.analysis.trace import Access, Site, Trace, trace
 from memplan.ir.collector import uncollected
 from memplan.ir.opcodes import CONCAT, COPY, INSERT
 from memplan.ir.passes.propagate_storage import propagate_storage

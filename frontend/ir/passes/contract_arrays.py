@@ -2,8 +2,8 @@
 
 import math
 
+from memplan.ir.analysis.accesses import Access, trace
 from memplan.ir.analysis.footprints import footprints
-from memplan.ir.analysis.trace import Access, trace
 from memplan.ir.collector import uncollected
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program

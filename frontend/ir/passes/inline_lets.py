@@ -3,9 +3,9 @@
 from bisect import bisect_right
 from collections import Counter
 
+from memplan.ir.analysis.accesses import Site, Trace, trace
 from memplan.ir.analysis.effects import effect_steps, is_visible
 from memplan.ir.analysis.extents import extent_lets
-from memplan.ir.analysis.trace import Site, Trace, trace
 from memplan.ir.collector import uncollected
 from memplan.ir.expressions import Expression, Variable, subexpressions
 from memplan.ir.limits import MAX_EXPRESSION_DEPTH

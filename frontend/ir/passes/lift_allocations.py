@@ -1,7 +1,7 @@
 """Moves allocs out of loops. This saves work at run time and costs memory, so it is off by default."""
 
+from memplan.ir.analysis.accesses import trace
 from memplan.ir.analysis.extents import extent_lets
-from memplan.ir.analysis.trace import trace
 from memplan.ir.collector import uncollected
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program

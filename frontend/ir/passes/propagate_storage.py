@@ -1,6 +1,6 @@
 """Carries out declared storage."""
 
-from memplan.ir.analysis.trace import trace
+from memplan.ir.analysis.accesses import trace
 from memplan.ir.collector import uncollected
 from memplan.ir.program import Program
 from memplan.ir.storage import REGISTER, forwarded, homes, relocate

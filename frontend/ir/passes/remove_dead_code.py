@@ -3,9 +3,9 @@
 import dataclasses
 from collections import defaultdict
 
+from memplan.ir.analysis.accesses import Site, Trace, trace
 from memplan.ir.analysis.extents import extent_lets
 from memplan.ir.analysis.liveness import Liveness, results
-from memplan.ir.analysis.trace import Site, Trace, trace
 from memplan.ir.collector import uncollected
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from memplan.heuristics.intervals import merged_ranges
 from memplan.ir.analysis import ranges
+from memplan.ir.analysis.accesses import Access, Site, Trace, trace
 from memplan.ir.analysis.aliasing import can_host, can_move, in_place_inputs, is_plain, keeps_placement
 from memplan.ir.analysis.effects import effect_steps, is_visible
 from memplan.ir.analysis.liveness import live_ticks, read_tick
 from memplan.ir.analysis.ranges import Ranges
-from memplan.ir.analysis.trace import Access, Site, Trace, trace
 from memplan.ir.collector import uncollected
 from memplan.ir.opcodes import COPY, FORWARD
 from memplan.ir.passes.propagate_storage import propagate_storage
@@ -15,7 +16,6 @@ from memplan.ir.program import Program
 from memplan.ir.rewriting import turn_into_views
 from memplan.ir.statements import Instruction, Mode
 from memplan.ir.tensors import Kind, View
-from memplan.solver.boxes import merged_ranges
 
 
 @uncollected

@@ -2,11 +2,11 @@
 
 from bisect import bisect_left
 
+from memplan.ir.analysis.accesses import Site, trace
 from memplan.ir.analysis.aliasing import can_host, can_move, is_plain, keeps_placement
 from memplan.ir.analysis.effects import has_effect_between, is_visible
 from memplan.ir.analysis.liveness import in_steps, live_ticks
 from memplan.ir.analysis.slices import slice_offsets
-from memplan.ir.analysis.trace import Site, trace
 from memplan.ir.collector import uncollected
 from memplan.ir.opcodes import COPY, EXTRACT
 from memplan.ir.passes.propagate_storage import propagate_storage

@@ -5,7 +5,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from memplan.ir.analysis.trace import Access, Site, common_scope, trace
+from memplan.ir.analysis.accesses import Access, Site, common_scope, trace
 from memplan.ir.collector import uncollected
 from memplan.ir.expressions import Load
 from memplan.ir.passes.propagate_storage import propagate_storage

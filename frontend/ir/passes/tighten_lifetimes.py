@@ -1,6 +1,6 @@
 """Moves each alloc down to its tensor's first use, and each dealloc up to the last."""
 
-from memplan.ir.analysis.trace import common_scope, trace
+from memplan.ir.analysis.accesses import common_scope, trace
 from memplan.ir.collector import uncollected
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program

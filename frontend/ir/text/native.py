@@ -29,9 +29,8 @@ from memplan.ir.statements import (
 from memplan.ir.tensors import Axis, Kind, Layout, Space, Storage, Tensor, TensorType, Value, View, parse_type
 from memplan.ir.text.parsing import LineError, Reader
 from memplan.ir.text.printer import FLAGS, LITERALS, TENSOR_OPTIONS, TYPE_OPTIONS
-from memplan.solver.elements import Pool
-from memplan.solver.errors import InvalidInput
-from memplan.solver.pools import checked_pools
+from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.pools import Pool, checked_pools
 
 _Fields = TypeVar("_Fields", bound=msgspec.Struct)
 

@@ -10,7 +10,7 @@ from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 from memplan.ir.errors import InvalidProgram
 from memplan.ir.program import Program
 from memplan.ir.verifier import verify
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 
 _Part = TypeVar("_Part")
 _SHOWN = 40  # Characters of the offending text.

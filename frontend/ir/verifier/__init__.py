@@ -1,6 +1,6 @@
 """Checks that a program means something, and that its declared sharing is safe."""
 
-from memplan.ir.analysis.trace import trace
+from memplan.ir.analysis.accesses import trace
 from memplan.ir.collector import uncollected
 from memplan.ir.errors import InvalidProgram
 from memplan.ir.passes.propagate_storage import propagate_storage

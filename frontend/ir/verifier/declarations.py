@@ -1,12 +1,12 @@
 """Types, views, storage annotations and names, each on its own."""
 
-from memplan.ir.analysis.trace import Trace
+from memplan.ir.analysis.accesses import Trace
 from memplan.ir.errors import InvalidProgram
 from memplan.ir.limits import MAX_RANK, MAX_TENSOR_BYTES
 from memplan.ir.program import Program
 from memplan.ir.statements import Instruction
 from memplan.ir.tensors import Kind, Space, Storage, Tensor, Value, View, element_bits
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 
 _HOST_KINDS = (Kind.ACTIVATION, Kind.OUTPUT, Kind.STATE, Kind.EXTERNAL)
 

@@ -8,9 +8,9 @@ from collections import ChainMap
 from collections.abc import MutableMapping
 
 from memplan.ir.analysis import ranges
+from memplan.ir.analysis.accesses import Access, Scope, Site, Trace
 from memplan.ir.analysis.ranges import Range, Ranges
 from memplan.ir.analysis.subscripts import linear
-from memplan.ir.analysis.trace import Access, Scope, Site, Trace
 from memplan.ir.errors import InvalidProgram
 from memplan.ir.program import Program
 from memplan.ir.statements import Branch, Mode

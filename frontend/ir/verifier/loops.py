@@ -1,8 +1,8 @@
 """Subscripts, parallel loops, and tensors whose extents are computed."""
 
+from memplan.ir.analysis.accesses import Access, Site, Trace
 from memplan.ir.analysis.extents import extent_lets
 from memplan.ir.analysis.subscripts import is_parallel, linear, trip_count
-from memplan.ir.analysis.trace import Access, Site, Trace
 from memplan.ir.expressions import Variable, subexpressions
 from memplan.ir.program import Program
 from memplan.ir.statements import Alloc, Call, Loop

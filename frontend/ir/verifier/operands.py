@@ -1,7 +1,7 @@
 """What one statement may do to its operands. Views are followed down to bytes."""
 
+from memplan.ir.analysis.accesses import Access, Site, Trace
 from memplan.ir.analysis.aliasing import in_place_inputs
-from memplan.ir.analysis.trace import Access, Site, Trace
 from memplan.ir.opcodes import COPY, FORWARD
 from memplan.ir.program import Program
 from memplan.ir.statements import Call, Handover, Instruction, Mode

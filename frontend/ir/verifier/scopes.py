@@ -1,6 +1,6 @@
 """A tensor is used only where it exists: in its own function, and between its alloc and dealloc."""
 
-from memplan.ir.analysis.trace import Trace
+from memplan.ir.analysis.accesses import Trace
 from memplan.ir.errors import InvalidProgram
 from memplan.ir.program import Program
 from memplan.ir.statements import Mode

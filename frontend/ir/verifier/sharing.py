@@ -3,11 +3,11 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
+from memplan.ir.analysis.accesses import Access, Site, Trace
 from memplan.ir.analysis.footprints import footprints
 from memplan.ir.analysis.liveness import Liveness, read_tick, write_tick
 from memplan.ir.analysis.ranges import Ranges, covers
 from memplan.ir.analysis.subscripts import Linear, is_parallel, linear, separated_loops, trip_count
-from memplan.ir.analysis.trace import Access, Site, Trace
 from memplan.ir.errors import InvalidProgram, describe
 from memplan.ir.program import Program
 from memplan.ir.statements import Store

@@ -1,6 +1,6 @@
 """A memory planning algorithm for ExecuTorch's `MemoryPlanningPass`."""
 
-from memplan.runtimes.extras import needs_extra
+from memplan.common.extras import needs_extra
 
 with needs_extra("executorch"):
     import executorch.exir  # noqa: F401

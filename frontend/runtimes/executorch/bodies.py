@@ -15,7 +15,7 @@ from executorch.exir.memory_planning import get_node_tensor_specs
 from executorch.exir.tensor import TensorSpec
 from torch.fx import GraphModule, Node
 
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 
 # The key in a graph's `meta` for the mem_ids that hold a tensor which may not leave them.
 PRESET_MEM_IDS = "memplan_preset_mem_ids"

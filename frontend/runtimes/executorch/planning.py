@@ -15,17 +15,19 @@ from executorch.exir.tensor import TensorSpec
 from torch.fx import GraphModule
 
 from memplan.runtimes.executorch.bodies import PRESET_MEM_IDS, Block, body_blocks, viewed_results
-from memplan.solver import pipeline
-from memplan.solver.elements import Buffer, Pool, View
-from memplan.solver.errors import InvalidInput
-from memplan.solver.plan import Plan
-from memplan.solver.problem import Problem
+from memplan.solver.model.buffers import Buffer
+from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.pools import Pool
+from memplan.solver.model.problem import Problem
+from memplan.solver.model.rules import View
+from memplan.solver.solve import solve as default_solve
 
 FIRST_MEM_ID = 1  # ExecuTorch keeps 0 for constants.
 
 
 def algorithm(
-    *, capacities: Mapping[int, int | None] | None = None, solve: Callable[[Problem], Plan] = pipeline.solve
+    *, capacities: Mapping[int, int | None] | None = None, solve: Callable[[Problem], Plan] = default_solve
 ) -> Callable[..., list[int]]:
     """The planner to pass as `MemoryPlanningPass(memory_planning_algo=...)`.
 

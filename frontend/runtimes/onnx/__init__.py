@@ -1,6 +1,6 @@
 """Plans the tensors of ONNX models, for code generators and custom runtimes."""
 
-from memplan.runtimes.extras import needs_extra
+from memplan.common.extras import needs_extra
 
 with needs_extra("onnx"):
     import onnx  # noqa: F401

@@ -11,7 +11,7 @@ import onnx
 
 from memplan.runtimes.onnx.dimensions import Partial, axis_name, checked
 from memplan.runtimes.onnx.graph import Bounded, Dimension, Graph, Shape, Tensor, describe, most
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 
 if TYPE_CHECKING:
     from memplan.runtimes.onnx.inference import Scope

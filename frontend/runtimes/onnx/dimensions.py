@@ -10,7 +10,7 @@ import onnx
 import onnx_ir
 
 from memplan.runtimes.onnx.graph import Bounded, Dimension, Tensor, all_graphs, most
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 
 MAX_ELEMENTS = 2**56
 

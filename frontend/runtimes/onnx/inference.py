@@ -11,7 +11,7 @@ from memplan.runtimes.onnx import control_flow
 from memplan.runtimes.onnx.dimensions import Dimensions, Partial, checked
 from memplan.runtimes.onnx.graph import Graph, Node, Tensor, all_graphs, bodies_of, describe
 from memplan.runtimes.onnx.operators import DATA_DEPENDENT, Operators, has_effects, stored_value
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 
 
 def infer_graph(model: onnx.ModelProto, dims: Mapping[str, int], folder: Path) -> Graph:

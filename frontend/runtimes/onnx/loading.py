@@ -9,9 +9,9 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx.inliner import inline_local_functions
 
-from memplan.formats.files import read_bytes
+from memplan.common.files import read_bytes
 from memplan.runtimes.onnx.graph import all_graphs, all_nodes
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 
 MAX_NODES = 500_000
 

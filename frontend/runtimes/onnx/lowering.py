@@ -9,7 +9,7 @@ from memplan.ir.program import Program
 from memplan.ir.statements import Block, Instruction
 from memplan.ir.tensors import Kind, TensorType
 from memplan.runtimes.onnx.graph import Graph, Tensor
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 
 
 def to_program(graph: Graph, alignment: int) -> Program:

@@ -19,7 +19,7 @@ from onnx.defs import OpSchema
 from memplan.runtimes.onnx import resizing
 from memplan.runtimes.onnx.dimensions import Partial, require_tensor
 from memplan.runtimes.onnx.graph import Bounded, Dimension, Tensor, describe
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 
 # Values are followed only through tensors this small, and through operators that exporters compute shapes
 # with. The cost of these is bounded by the size of their operands, whatever a file says.

@@ -8,17 +8,17 @@ from pathlib import Path
 import onnx
 
 from memplan import ir
-from memplan.ir.errors import blaming
+from memplan.common.files import blaming
 from memplan.ir.passes.reorder import reorder
 from memplan.ir.program import DEFAULT_ALIGNMENT
 from memplan.runtimes.onnx.graph import Graph
 from memplan.runtimes.onnx.inference import infer_graph
 from memplan.runtimes.onnx.loading import decode, flattened
 from memplan.runtimes.onnx.lowering import apply_order, to_program
-from memplan.runtimes.rivals import smallest
-from memplan.solver import pipeline
-from memplan.solver.plan import Plan
-from memplan.solver.problem import Problem
+from memplan.runtimes.variants import smallest
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.problem import Problem
+from memplan.solver.solve import solve as default_solve
 
 Source = str | PathLike[str] | onnx.ModelProto
 
@@ -51,7 +51,7 @@ def plan_model(
     dims: Mapping[str, int] | None = None,
     alignment: int | None = None,
     reorder_nodes: bool = True,
-    solve: Callable[[Problem], Plan] = pipeline.solve,
+    solve: Callable[[Problem], Plan] = default_solve,
 ) -> PlannedModel:
     """A copy of the model, its functions inlined and its nodes reordered if that gives a smaller plan."""
     model, graph, program = _load(source, dims, alignment)

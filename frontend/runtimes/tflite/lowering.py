@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from memplan import ir
 from memplan.ir.passes.reorder import reorder
-from memplan.runtimes.tflite.compatibility import IoRules
-from memplan.runtimes.tflite.kernels.profile import Profile
-from memplan.runtimes.tflite.model import ALIGNMENT, Model, Operator, Subgraph, Tensor, aligned
-from memplan.runtimes.tflite.stock import (
+from memplan.runtimes.tflite.arena.compatibility import IoRules
+from memplan.runtimes.tflite.arena.greedy import (
     Layout,
     Scratch,
     left_to_runtime,
     must_be_left_to_runtime,
     scratch_buffers,
 )
-from memplan.solver.problem import Problem
+from memplan.runtimes.tflite.file.model import ALIGNMENT, Model, Operator, Subgraph, Tensor, aligned
+from memplan.runtimes.tflite.kernels.profile import Profile
+from memplan.solver.model.problem import Problem
 
 # Every operator reads this made-up value, and one with unknown effects writes it: nothing crosses that one.
 _WORLD = "#world"

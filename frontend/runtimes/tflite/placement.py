@@ -9,16 +9,16 @@ from typing import TypeAlias
 import numpy as np
 
 from memplan.heuristics.arrays import NONE
-from memplan.runtimes.tflite.compatibility import Baseline, IoRules, kept_apart, owners
+from memplan.runtimes.tflite.arena.compatibility import Baseline, IoRules, kept_apart, owners
+from memplan.runtimes.tflite.arena.greedy import Layout, decoded_weights, left_to_runtime
+from memplan.runtimes.tflite.file.model import Model, aligned
+from memplan.runtimes.tflite.file.offline_plan import Offsets
 from memplan.runtimes.tflite.kernels.profile import Profile
 from memplan.runtimes.tflite.lowering import to_problem, to_program
-from memplan.runtimes.tflite.model import Model, aligned
-from memplan.runtimes.tflite.offline_plan import Offsets
-from memplan.runtimes.tflite.stock import Layout, decoded_weights, left_to_runtime
-from memplan.solver.errors import Infeasible, Undecided
-from memplan.solver.plan import Plan, Status
-from memplan.solver.problem import Problem
-from memplan.solver.verifier import verify
+from memplan.solver.model.errors import Infeasible, Undecided
+from memplan.solver.model.plan import Plan, Status
+from memplan.solver.model.problem import Problem
+from memplan.solver.verifier.checks import verify
 
 Solve: TypeAlias = Callable[[Problem], Plan]
 

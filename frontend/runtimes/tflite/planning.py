@@ -5,20 +5,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from memplan.runtimes.rivals import Contest, may_beat, smallest
-from memplan.runtimes.tflite.compatibility import Baseline, IoRules
+from memplan.runtimes.tflite.arena.compatibility import Baseline, IoRules
+from memplan.runtimes.tflite.arena.greedy import replay
+from memplan.runtimes.tflite.file.loading import Source, open_with_profile
+from memplan.runtimes.tflite.file.model import MAX_ARENA_BYTES, Model
+from memplan.runtimes.tflite.file.offline_plan import Offsets, has_plan, refuse_vendor_plan, write_model
+from memplan.runtimes.tflite.file.unknown_fields import refuse_unknown_fields
 from memplan.runtimes.tflite.kernels.profile import Profile
-from memplan.runtimes.tflite.loading import Source, open_with_profile
 from memplan.runtimes.tflite.lowering import reordered, to_problem, to_program
-from memplan.runtimes.tflite.model import MAX_ARENA_BYTES, Model
-from memplan.runtimes.tflite.offline_plan import Offsets, has_plan, refuse_vendor_plan, write_model
 from memplan.runtimes.tflite.placement import Solve, Stage, file_offsets, solve_stage
-from memplan.runtimes.tflite.stock import replay
-from memplan.runtimes.tflite.unknown_fields import refuse_unknown_fields
-from memplan.solver import pipeline
-from memplan.solver.errors import Infeasible, InvalidInput, Undecided
-from memplan.solver.plan import Plan
-from memplan.solver.problem import Problem
+from memplan.runtimes.variants import Contest, may_beat, smallest
+from memplan.solver.model.errors import Infeasible, InvalidInput, Undecided
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.problem import Problem
+from memplan.solver.solve import solve as default_solve
 
 _KEEP_VENDOR_PLAN = "Use the model as it is, or give the model from before it was planned."
 
@@ -63,7 +63,7 @@ def plan_model(
     kernels: str | Path = "any",
     reorder: bool = True,
     reuse_io: bool = False,
-    solve: Solve = pipeline.solve,
+    solve: Solve = default_solve,
 ) -> PlannedModel:
     """Plan a model, given as a path or as bytes, in place of any plan that it holds.
 

@@ -6,9 +6,9 @@ import onnx
 import pytest
 
 from memplan.runtimes.onnx import plan_model, read_problem
-from memplan.solver.errors import InvalidInput
-from memplan.solver.pipeline import solve
-from memplan.solver.verifier import verify
+from memplan.solver.model.errors import InvalidInput
+from memplan.solver.solve import solve
+from memplan.solver.verifier.checks import verify
 from tests.runtimes.onnx import models
 from tests.runtimes.onnx.models import model, sizes
 

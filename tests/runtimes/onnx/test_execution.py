@@ -7,8 +7,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from memplan.runtimes.onnx import plan_model, read_problem
-from memplan.solver.pipeline import solve
-from memplan.solver.plan import Plan
+from memplan.solver.model.plan import Plan
+from memplan.solver.solve import solve
 from tests.runtimes.onnx import models
 from tests.runtimes.onnx.arena import Run, corrupted_tensors
 from tests.runtimes.onnx.models import model

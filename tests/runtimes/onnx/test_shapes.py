@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from memplan.runtimes.onnx import read_problem
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 from tests.runtimes.onnx.models import BRANCHES, FORK, LOOP, model, saved, sizes
 
 

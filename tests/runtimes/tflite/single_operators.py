@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from memplan.runtimes.tflite.flatbuffer import flexbuffers, schema
-from memplan.runtimes.tflite.synthetic import ModelBuilder
+from memplan.runtimes.tflite.example import ModelBuilder
+from memplan.runtimes.tflite.file.flatbuffer import flexbuffers, schema
 
 
 def single_operator(kind, dtype, seed, **settings):

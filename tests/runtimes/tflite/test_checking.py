@@ -5,14 +5,14 @@ import sys
 import numpy as np
 import pytest
 
+from memplan.common.extras import MissingExtra
 from memplan.runtimes import tflite
-from memplan.runtimes.extras import MissingExtra
-from memplan.runtimes.tflite import execution
-from memplan.runtimes.tflite.flatbuffer import pack, schema, unpack
-from memplan.runtimes.tflite.model import parse_model
-from memplan.runtimes.tflite.offline_plan import write_model
-from memplan.runtimes.tflite.synthetic import ModelBuilder
-from memplan.solver.errors import InvalidInput, InvalidPlan
+from memplan.runtimes.tflite.example import ModelBuilder
+from memplan.runtimes.tflite.file.flatbuffer import pack, schema, unpack
+from memplan.runtimes.tflite.file.model import parse_model
+from memplan.runtimes.tflite.file.offline_plan import write_model
+from memplan.runtimes.tflite.host import execution
+from memplan.solver.model.errors import InvalidInput, InvalidPlan
 from tests.runtimes.tflite import graphs
 from tests.runtimes.tflite.graphs import with_offsets
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from memplan.runtimes import tflite
-from memplan.runtimes.tflite.execution import require_same_outputs, run_models
-from memplan.runtimes.tflite.flatbuffer import pack, schema, unpack
-from memplan.runtimes.tflite.model import parse_model
-from memplan.runtimes.tflite.offline_plan import read_offsets, write_model
-from memplan.runtimes.tflite.synthetic import ModelBuilder
-from memplan.solver.errors import InvalidInput, InvalidPlan
+from memplan.runtimes.tflite.example import ModelBuilder
+from memplan.runtimes.tflite.file.flatbuffer import pack, schema, unpack
+from memplan.runtimes.tflite.file.model import parse_model
+from memplan.runtimes.tflite.file.offline_plan import read_offsets, write_model
+from memplan.runtimes.tflite.host.execution import require_same_outputs, run_models
+from memplan.solver.model.errors import InvalidInput, InvalidPlan
 from tests.cli.running import run
 from tests.runtimes.tflite import graphs
 

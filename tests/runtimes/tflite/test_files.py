@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 from memplan.runtimes import tflite
-from memplan.runtimes.tflite import flatbuffer
-from memplan.runtimes.tflite.flatbuffer import pack, schema, unpack
-from memplan.runtimes.tflite.model import parse_model
-from memplan.runtimes.tflite.offline_plan import write_model
-from memplan.runtimes.tflite.synthetic import ModelBuilder
-from memplan.solver.errors import InvalidInput, InvalidPlan
-from memplan.solver.pipeline import solve
+from memplan.runtimes.tflite.example import ModelBuilder
+from memplan.runtimes.tflite.file import flatbuffer
+from memplan.runtimes.tflite.file.flatbuffer import pack, schema, unpack
+from memplan.runtimes.tflite.file.model import parse_model
+from memplan.runtimes.tflite.file.offline_plan import write_model
+from memplan.solver.model.errors import InvalidInput, InvalidPlan
+from memplan.solver.solve import solve
 from tests.runtimes.tflite import graphs
 
 EXAMPLE = tflite.example_model()

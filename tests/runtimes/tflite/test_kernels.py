@@ -6,11 +6,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from memplan.runtimes.tflite.execution import run_models
-from memplan.runtimes.tflite.flatbuffer import schema
+from memplan.runtimes.tflite.file.flatbuffer import schema
+from memplan.runtimes.tflite.file.model import aligned, parse_model
+from memplan.runtimes.tflite.file.offline_plan import write_model
+from memplan.runtimes.tflite.host.execution import run_models
 from memplan.runtimes.tflite.kernels.profile import load_profile
-from memplan.runtimes.tflite.model import aligned, parse_model
-from memplan.runtimes.tflite.offline_plan import write_model
 from tests.runtimes.tflite.single_operators import MAKERS, conversion, narrow_weights, single_operator
 
 pytest.importorskip("tflite_micro")

@@ -5,13 +5,13 @@ import pytest
 from msgspec.structs import replace
 
 from memplan.runtimes import tflite
-from memplan.runtimes.tflite.execution import require_same_outputs, run_models
-from memplan.runtimes.tflite.flatbuffer import pack, schema, unpack
-from memplan.runtimes.tflite.model import parse_model
-from memplan.runtimes.tflite.synthetic import ModelBuilder
-from memplan.solver.errors import Infeasible
-from memplan.solver.pipeline import solve
-from memplan.solver.verifier import verify
+from memplan.runtimes.tflite.example import ModelBuilder
+from memplan.runtimes.tflite.file.flatbuffer import pack, schema, unpack
+from memplan.runtimes.tflite.file.model import parse_model
+from memplan.runtimes.tflite.host.execution import require_same_outputs, run_models
+from memplan.solver.model.errors import Infeasible
+from memplan.solver.solve import solve
+from memplan.solver.verifier.checks import verify
 from tests.runtimes.tflite.graphs import HARD_CASES, add, random_graph, reshape
 
 EXAMPLE = tflite.example_model()

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from memplan.runtimes import tflite
+from memplan.runtimes.tflite.example import ModelBuilder
+from memplan.runtimes.tflite.file.model import parse_model
 from memplan.runtimes.tflite.kernels.profile import load_profile
-from memplan.runtimes.tflite.model import parse_model
-from memplan.runtimes.tflite.synthetic import ModelBuilder
-from memplan.solver.errors import InvalidInput
-from memplan.solver.pipeline import solve
+from memplan.solver.model.errors import InvalidInput
+from memplan.solver.solve import solve
 from tests.runtimes.tflite.graphs import random_graph
 
 EXAMPLE = tflite.example_model()

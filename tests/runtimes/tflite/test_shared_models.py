@@ -3,8 +3,8 @@
 import pytest
 
 from memplan.runtimes import tflite
-from memplan.runtimes.tflite.execution import require_same_outputs, run_models
-from memplan.solver.errors import InvalidInput, InvalidPlan
+from memplan.runtimes.tflite.host.execution import require_same_outputs, run_models
+from memplan.solver.model.errors import InvalidInput, InvalidPlan
 from tests.runtimes.tflite.graphs import all_at_zero
 
 # The most that the head may be under "any" and under "reference".

@@ -4,7 +4,7 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from memplan.ir.analysis.trace import Scope, Site, Trace, trace
+from memplan.ir.analysis.accesses import Scope, Site, Trace, trace
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.passes.reorder.blocks import owners, to_dataflow
 from memplan.ir.passes.reorder.schedule import schedule

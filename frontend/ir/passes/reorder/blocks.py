@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from memplan.ir.analysis.accesses import Scope, Site, Trace, common_scope
 from memplan.ir.analysis.aliasing import offers
-from memplan.ir.analysis.trace import Scope, Site, Trace, common_scope
 from memplan.ir.passes.reorder.dataflow import Dataflow, Task
 from memplan.ir.passes.reorder.precedence import precedence
 from memplan.ir.program import Program

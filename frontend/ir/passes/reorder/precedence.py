@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import networkx as nx
 
+from memplan.ir.analysis.accesses import Scope, Site
 from memplan.ir.analysis.effects import is_effect, is_visible
-from memplan.ir.analysis.trace import Scope, Site
 from memplan.ir.program import Function, Program
 from memplan.ir.statements import Alloc, Dealloc, Let, Loop
 from memplan.ir.tensors import Kind

@@ -4,8 +4,8 @@ import re
 import struct
 from typing import Any
 
-from memplan.runtimes.tflite.flatbuffer import flexbuffers
-from memplan.runtimes.tflite.model import Operator, Tensor
+from memplan.runtimes.tflite.file.flatbuffer import flexbuffers
+from memplan.runtimes.tflite.file.model import Operator, Tensor
 
 OPERAND = r"(?:in|out)put\d{1,4}"
 _TERM = re.compile(

@@ -8,8 +8,8 @@ Each function returns None for a form that it does not fully understand.
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from memplan.runtimes.tflite.flatbuffer import schema
-from memplan.runtimes.tflite.model import Operator, Tensor, aligned
+from memplan.runtimes.tflite.file.flatbuffer import schema
+from memplan.runtimes.tflite.file.model import Operator, Tensor, aligned
 
 Sweep = Literal["window", "rows", "pad", "elements"]
 

@@ -8,11 +8,18 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from memplan.formats.json_format import decode_json
+from memplan.common.typed_json import decode_json
+from memplan.runtimes.tflite.file.model import (
+    BUILTIN_OPERATORS,
+    MAX_ARENA_BYTES,
+    Model,
+    Operator,
+    Tensor,
+    aligned,
+)
 from memplan.runtimes.tflite.kernels import formulas, leads
 from memplan.runtimes.tflite.kernels.rules import CUSTOM, InPlaceRule, OverlapRule, Rule, ScratchRule
-from memplan.runtimes.tflite.model import BUILTIN_OPERATORS, MAX_ARENA_BYTES, Model, Operator, Tensor, aligned
-from memplan.solver.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput
 
 BUILT_IN = ("any", "reference")
 MAX_RULES = 1_000

@@ -5,9 +5,9 @@ import re
 
 import msgspec
 
+from memplan.runtimes.tflite.file.model import BUILTIN_OPERATORS, TENSOR_TYPES, Operator
 from memplan.runtimes.tflite.kernels import formulas
 from memplan.runtimes.tflite.kernels.leads import Sweep
-from memplan.runtimes.tflite.model import BUILTIN_OPERATORS, TENSOR_TYPES, Operator
 
 CUSTOM = "custom "  # Before an operator's name, this says that it is no builtin.
 

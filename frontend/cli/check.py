@@ -1,0 +1,72 @@
+"""`memplan check`: verify a plan that is already in a file."""
+
+import math
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from memplan.cli import Exit
+from memplan.cli.inputs import adjusted, kind_of, read_as_given
+from memplan.cli.options import Memory, Reading
+from memplan.cli.terminal import show_summary
+from memplan.inputs import read_plan
+from memplan.reports.summary import size_rows, title
+from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.pools import Pool
+from memplan.solver.model.problem import Problem
+from memplan.solver.verifier.checks import verify
+
+_VALID = {"Status": "valid"}
+
+
+def run_check(problem_path: Path, plan_path: Path | None, memory: Memory, reading: Reading) -> Exit:
+    kind_of(problem_path, reading.given)
+    suffix = problem_path.suffix.lower()
+    if plan_path is not None:
+        plan = read_plan(plan_path, adjusted(read_as_given(problem_path, reading, memory), memory))
+    elif suffix == ".tflite":
+        return _check_model(problem_path, memory, reading)
+    elif suffix != ".csv":
+        raise InvalidInput(f"{problem_path}: give both files, as in `memplan check PROBLEM PLAN`.")
+    elif memory.replan:
+        raise InvalidInput("--replan does not apply here: the offsets are the plan, not pins. Leave it out.")
+    else:
+        rows = read_plan(problem_path, ends=reading.ends)
+        plan = Plan.from_offsets(adjusted(rows.problem, memory), rows.offsets)
+    verify(_aligned_as_planned(plan), plan)
+    show_summary(title(plan_path or problem_path, plan.problem), _VALID | size_rows(plan))
+    return Exit.DONE
+
+
+def _check_model(path: Path, memory: Memory, reading: Reading) -> Exit:
+    from memplan.cli.plan import tflite
+
+    if memory != Memory():
+        raise InvalidInput(
+            f"{path}: --capacity, --alignment and --replan do not apply to a model's plan. Leave them out."
+        )
+    show_summary(str(path), _VALID | tflite.check(path, reading.kernels))
+    return Exit.DONE
+
+
+def _aligned_as_planned(plan: Plan) -> Problem:
+    """The plan's problem, with each pool aligned as coarsely as its stated size shows it to have been.
+
+    A plan made with --alignment states rounded sizes, and should pass without that option being repeated.
+    A multiple of a pool's alignment only makes the problem stricter, so no invalid plan passes by it.
+    """
+    problem = plan.problem
+    needed = Plan.from_offsets(problem, plan.offsets, plan.pool_index).pool_sizes
+
+    def aligned(index: int, pool: Pool) -> Pool:
+        stated = plan.pool_sizes[pool.name]
+        offsets = np.unique(plan.offsets[(plan.pool_index == index) & (problem.size > 0)]).tolist()
+        alignment = math.gcd(stated, *(pool.base + offset for offset in offsets))
+        explains = 0 < stated - needed[pool.name] < alignment < 2**32 and alignment % pool.alignment == 0
+        return msgspec.structs.replace(pool, alignment=alignment) if explains else pool
+
+    if plan.pool_sizes == needed:
+        return problem
+    return problem.replace(pools=[aligned(index, pool) for index, pool in enumerate(problem.pools)])

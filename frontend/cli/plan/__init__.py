@@ -1,0 +1,1 @@
+"""The command `memplan plan`, with one adapter for each kind of input."""

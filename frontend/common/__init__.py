@@ -1,0 +1,1 @@
+"""Helpers for files, numbers and text, which the rest of the front end shares."""

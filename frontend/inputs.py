@@ -1,0 +1,110 @@
+"""Reads and writes problems and plans in the format that a file's extension names."""
+
+from collections.abc import Collection, Mapping
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+from memplan.common.files import is_stream, write_files
+from memplan.formats import json as json_format
+from memplan.formats.csv import format as csv_format
+from memplan.formats.csv.format import Ends
+from memplan.formats.header import c_header
+from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.problem import Problem
+
+
+class _Reader(NamedTuple):
+    module: str  # It has `read_problem`, and is imported on first use since some need an extra.
+    options: tuple[str, ...] = ()
+
+
+READ_FORMATS = {
+    ".csv": _Reader("memplan.formats.csv.format", ("ends",)),
+    ".json": _Reader("memplan.formats.json"),
+    ".ir": _Reader("memplan.ir.text.reader", ("alignment", "io_in_workspace")),
+    ".onnx": _Reader("memplan.runtimes.onnx", ("alignment", "dims")),
+    ".tflite": _Reader("memplan.runtimes.tflite", ("kernels",)),
+}
+PLAN_FORMATS = {".json": json_format.format_plan, ".csv": csv_format.format_plan}
+_PROBLEM_FORMATS = {".json": json_format.format_problem, ".csv": csv_format.format_problem}
+
+
+def read(
+    path: str | PathLike[str],
+    *,
+    ends: Ends | None = None,
+    dims: Mapping[str, int] | None = None,
+    kernels: str | Path | None = None,
+    alignment: int | None = None,
+    io_in_workspace: bool = False,
+) -> Problem:
+    """Read a problem from a `.csv`, `.json`, `.ir`, `.onnx` or `.tflite` file, taking a program as given.
+
+    `ends` says whether a CSV file's ends are inclusive, `dims` fixes an ONNX model's symbolic
+    dimensions, and `kernels` names a TFLite model's kernel profile. `alignment` is that of the tensors
+    of a program or ONNX model, and `io_in_workspace` lets a program's inputs and outputs share memory.
+    """
+    path = Path(path)
+    reader = READ_FORMATS[extension(path, READ_FORMATS)]
+    options = {"ends": ends, "dims": dims, "kernels": kernels, "alignment": alignment}
+    options["io_in_workspace"] = io_in_workspace or None
+    given = {key: value for key, value in options.items() if value is not None}
+    for key in sorted(given.keys() - reader.options):
+        raise InvalidInput(f"{path}: `{key}` does not apply to a {path.suffix} file. Leave it out.")
+    problem: Problem = import_module(reader.module).read_problem(path, **given)
+    return problem
+
+
+def read_plan(path: str | PathLike[str], problem: Problem | None = None, *, ends: Ends | None = None) -> Plan:
+    """Read a `.json` or `.csv` plan for `problem`. It is not yet verified: pass it to `verify`.
+
+    A CSV file with an `offset` column needs no `problem`: its rows are one, read with `ends`.
+    Raises `InvalidPlan` if the file does not place exactly the problem's buffers.
+    """
+    path = Path(path)
+    if not isinstance(problem, Problem | None):
+        raise InvalidInput(
+            f"read_plan takes a Problem, not a {type(problem).__name__}. To load one, use read."
+        )
+    if problem is not None and ends is not None:
+        raise InvalidInput(f"{path}: `ends` applies to reading the problem, not its plan. Pass it to `read`.")
+    if extension(path, PLAN_FORMATS) == ".csv":
+        return csv_format.read_plan(path, problem, ends=ends)
+    if problem is None:
+        raise InvalidInput(f"{path}: a JSON file is a problem or a plan, never both. Give the two together.")
+    return json_format.read_plan(path, problem)
+
+
+def write(content: Problem | Plan, path: str | PathLike[str]) -> None:
+    """Write a problem or a plan as `.json` or `.csv`, or a plan as a C header, `.h`.
+
+    The file is replaced in one step, so a failure leaves it as it was. A pipe, a device or a
+    descriptor such as /dev/stdout is written to instead, as JSON if its name has no extension.
+    """
+    if not isinstance(content, Problem | Plan):
+        raise InvalidInput(
+            f"Cannot write a {type(content).__name__}. Give a Problem or a Plan, then the path."
+        )
+    path = Path(path)
+    if isinstance(content, Problem):
+        text = _PROBLEM_FORMATS[output_extension(path, _PROBLEM_FORMATS)](content)
+    elif (suffix := output_extension(path, [*PLAN_FORMATS, ".h"])) == ".h":
+        text = c_header(content, prefix=path.stem)
+    else:
+        text = PLAN_FORMATS[suffix](content)
+    write_files({path: text})
+
+
+def output_extension(path: Path, known: Collection[str]) -> str:
+    """Pick the format to write. A stream with no extension, such as /dev/stdout, gets the first known one."""
+    return next(iter(known)) if not path.suffix and is_stream(path) else extension(path, known)
+
+
+def extension(path: Path, known: Collection[str]) -> str:
+    """The extension of `path` in lower case, which must be one of `known`."""
+    if path.suffix.lower() not in known:
+        raise InvalidInput(f"{path}: the extension picks the format. Use one of {', '.join(known)}.")
+    return path.suffix.lower()

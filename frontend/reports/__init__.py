@@ -1,0 +1,1 @@
+"""Describes a plan as data for people. Nothing here imports matplotlib."""

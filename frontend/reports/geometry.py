@@ -1,0 +1,153 @@
+"""From a plan to what is drawn: each pool's boxes at their offsets, its load, and a scale for time."""
+
+import heapq
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from memplan.heuristics.arrays import Floats, Ints
+from memplan.solver.model.boxes import Boxes, boxes_of, live_bytes
+from memplan.solver.model.errors import DAWN, DUSK, InvalidInput
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.pools import Pool
+
+_LARGEST_LINEAR_STEP = 10**12  # Far beyond it, floats cannot tell neighbouring steps apart.
+_CURVE_POINTS = 200
+
+
+@dataclass(frozen=True)
+class PoolContents:
+    """One pool of a plan. Here a box's `lo` and `hi` are offsets in the pool."""
+
+    plan: Plan
+    pool: Pool
+    boxes: Boxes
+
+    @property
+    def size(self) -> int:
+        return self.plan.pool_sizes[self.pool.name]
+
+    @cached_property
+    def changes(self) -> bool:
+        """Whether anything in the pool starts or stops."""
+        timed = (self.boxes.start != DAWN) | (self.boxes.stop != DUSK)
+        return self.plan.problem.timeline and bool(timed.any())
+
+    @cached_property
+    def views(self) -> Boxes:
+        windows = _as_boxes(list(self.plan.problem.links.views.values()))
+        return _placed(windows.take(np.isin(windows.owner, self.boxes.owner)), self.plan)
+
+    @cached_property
+    def shared(self) -> Boxes:
+        """The bytes that a buffer takes over from another while both are live."""
+        handovers = self.plan.problem.links.handovers
+        rows = [row for handover in handovers for row in (handover.output, handover.input)]
+        held = defaultdict(list)
+        for owner, *box in np.array(self.boxes.take(np.isin(self.boxes.owner, rows))).T.tolist():
+            held[owner].append(box)
+        parties: dict[int, set[int]] = defaultdict(set)  # by step
+        for handover in handovers:
+            if handover.output in held and handover.input in held:
+                step = min(start for _, _, start, _ in held[handover.output])
+                parties[step] |= {handover.output, handover.input}
+        shared = []
+        for step, owners in parties.items():
+            live = [
+                (lo, hi, row) for row in owners for lo, hi, start, stop in held[row] if start <= step < stop
+            ]
+            top = 0
+            for lo, hi, row in sorted(live):
+                if lo < top:
+                    shared.append((row, lo, min(hi, top), step, step + 1))
+                top = max(top, hi)
+        return _as_boxes(shared)
+
+    def load(self, scale: "TimeScale") -> tuple[Ints, Ints]:
+        """Steps, and the bytes in use from each until the next. Shared bytes count once.
+
+        Where the curve changes faster than a picture can show, it keeps the highest level of each stretch.
+        """
+        counted_twice = self.shared._replace(lo=self.shared.hi, hi=self.shared.lo)  # Upside down: negative.
+        steps, live = live_bytes(Boxes(*np.hstack([self.boxes, counted_twice])))
+        if len(steps) <= 5 * _CURVE_POINTS:
+            return steps, live
+        stretch = np.interp(scale(steps), scale.limits, [0, _CURVE_POINTS]).astype(np.int64)
+        by_height = np.lexsort((-live, stretch))
+        highest = by_height[np.unique(stretch[by_height], return_index=True)[1]]
+        lasting = np.flatnonzero(np.diff(stretch) > 1)  # Levels that fill a stretch are drawn as they are.
+        kept = np.unique(np.r_[0, highest, lasting, lasting + 1, len(steps) - 1])
+        return steps[kept], live[kept]
+
+
+def pools_of(plan: Plan) -> list[PoolContents]:
+    if not isinstance(plan, Plan):
+        raise InvalidInput(f"Only a Plan can be drawn, not a {type(plan).__name__}. To get one, use solve.")
+    boxes = _placed(boxes_of(plan.problem), plan)
+    pool_index = plan.pool_index[boxes.owner]
+    return [
+        PoolContents(plan, pool, boxes.take(pool_index == i)) for i, pool in enumerate(plan.problem.pools)
+    ]
+
+
+def _placed(boxes: Boxes, plan: Plan) -> Boxes:
+    offset = plan.offsets[boxes.owner]
+    return boxes._replace(lo=boxes.lo + offset, hi=boxes.hi + offset)
+
+
+def _as_boxes(rows: object) -> Boxes:
+    return Boxes(*np.array(rows, np.int64).reshape(-1, len(Boxes._fields)).T)
+
+
+@dataclass(frozen=True)
+class TimeScale:
+    """Where steps fall along the horizontal axis. Buffers that are live throughout span all of it."""
+
+    steps: Ints
+    """Those at which something starts or stops, ascending."""
+    linear: bool
+    """If not, `steps` are spaced evenly: they are too large, or so uneven that most boxes would vanish."""
+
+    @classmethod
+    def covering(cls, pools: list[PoolContents]) -> "TimeScale":
+        timed = [pool.boxes for pool in pools if pool.changes]
+        if not timed:
+            return cls(np.array([0, 1]), linear=True)
+        boxes = Boxes(*np.hstack(timed))
+        # A box with one open end still needs a step of width.
+        start = np.where(boxes.start == DAWN, boxes.stop - 1, boxes.start)
+        stop = np.where(boxes.stop == DUSK, boxes.start + 1, boxes.stop)
+        finite = (boxes.start != DAWN) | (boxes.stop != DUSK)
+        start, stop = start[finite], stop[finite]
+        steps = np.unique(np.concatenate([start, stop]))
+        if max(-int(steps[0]), int(steps[-1])) > _LARGEST_LINEAR_STEP:
+            return cls(steps, linear=False)
+        width_if_linear = np.median(stop - start) / (steps[-1] - steps[0])
+        width_if_even = np.median(steps.searchsorted(stop) - steps.searchsorted(start)) / len(steps)
+        return cls(steps, linear=bool(20 * width_if_linear > width_if_even))
+
+    def __call__(self, steps: Ints) -> Floats:
+        within = steps.clip(self.steps[0], self.steps[-1])
+        return (within if self.linear else self.steps.searchsorted(within)).astype(np.float64)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        first, last = self(self.steps[[0, -1]])
+        return first, last
+
+
+def in_lanes(boxes: Boxes) -> Boxes:
+    """For a pool without time: each buffer as one box, in the first lane where its bytes are free."""
+    owner, first = np.unique(boxes.owner, return_index=True)
+    lo, hi = np.minimum.reduceat(boxes.lo, first), np.maximum.reduceat(boxes.hi, first)
+    lane = np.zeros(len(owner), np.int64)
+    busy: list[tuple[int, int]] = []  # (the offset at which it frees, lane)
+    free: list[int] = []
+    for box in np.lexsort((-hi, lo)).tolist():
+        while busy and busy[0][0] <= lo[box]:
+            heapq.heappush(free, heapq.heappop(busy)[1])
+        lane[box] = heapq.heappop(free) if free else len(busy)
+        heapq.heappush(busy, (hi.item(box), lane.item(box)))
+    return Boxes(owner, lo, hi, lane, lane + 1)

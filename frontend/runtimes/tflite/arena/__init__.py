@@ -1,0 +1,1 @@
+"""Predicts how TFLite Micro lays out its arena."""

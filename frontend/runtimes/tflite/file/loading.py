@@ -1,0 +1,36 @@
+"""Opens a model, and puts the file's name on every complaint about it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from memplan.common.files import blaming, read_bytes
+from memplan.runtimes.tflite.file.flatbuffer import MAX_FILE_BYTES
+from memplan.runtimes.tflite.file.model import Model, parse_model
+from memplan.runtimes.tflite.kernels.profile import Profile, check_operator_names, load_profile
+from memplan.solver.model.errors import InvalidInput
+
+Source: TypeAlias = str | Path | bytes
+"""A path, or the content of a file."""
+
+
+@contextmanager
+def open_model(source: Source) -> Iterator[Model]:
+    data = source if isinstance(source, bytes) else read_bytes(Path(source), limit=MAX_FILE_BYTES)
+    with blaming("The model given as bytes" if isinstance(source, bytes) else source):
+        model = parse_model(data)
+        if any(operator.kind == "ethos-u" for operator in model.operators):
+            raise InvalidInput(
+                "Vela compiled this model for an Ethos-U. The NPU's commands rely on the plan that it holds, "
+                "which overlaps tensors on purpose. Use it as it is, or give the model from before Vela."
+            )
+        yield model
+
+
+@contextmanager
+def open_with_profile(source: Source, kernels: str | Path) -> Iterator[tuple[Model, Profile]]:
+    profile = load_profile(kernels)
+    with open_model(source) as model:
+        check_operator_names(profile, kernels, model)
+        yield model, profile

@@ -1,0 +1,1 @@
+"""Runs models in the real runtime, on this computer."""

@@ -1,0 +1,13 @@
+"""The greedy memory planner of TensorFlow Lite Micro."""
+
+import numpy as np
+
+from memplan.heuristics.arrays import Ints
+from memplan.heuristics.first_fit import Fit, place_in_order
+from memplan.heuristics.task import Task
+
+
+def tflite_micro(task: Task) -> Ints:
+    """Largest first, ties to the later buffer, each into the lowest gap that fits."""
+    order = np.lexsort((task.row, task.packing.size))[::-1]
+    return place_in_order(task.packing, order, Fit.FIRST, task.capacity).offsets

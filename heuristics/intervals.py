@@ -1,0 +1,57 @@
+"""Time reduced to sections: the maximal sets of lifetimes that all meet."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+import numpy as np
+
+from memplan.heuristics.arrays import Bools, Floats, Ints
+
+Bytes = TypeVar("Bytes", int, Ints)
+
+
+def to_sections(start: Ints, stop: Ints) -> tuple[Ints, Ints]:
+    """Each lifetime's first and one-past-last section. Two meet in sections just if they meet in steps."""
+    by_start, by_stop = start.argsort(), stop.argsort()
+    # A section closes at the first stop after a run of starts: name it by the starts so far.
+    starts_before = start[by_start].searchsorted(stop[by_stop])
+    closes = np.zeros(len(start) + 1, np.int64)
+    closes[starts_before] = 1
+    closed = closes.cumsum()
+    first, after = np.empty((2, len(start)), np.int64)
+    first[by_start], after[by_stop] = closed[:-1], closed[starts_before]
+    return first, after
+
+
+def section_totals(first: Ints, stop: Ints, amount: Ints | int, sections: int) -> Ints:
+    """By section: the sum of `amount` over the spans that cover it."""
+    change = np.zeros(sections + 1, np.int64)
+    np.add.at(change, first, amount)
+    np.subtract.at(change, stop, amount)
+    return change[:-1].cumsum()
+
+
+def span_totals(first: Ints, stop: Ints, amount: Floats | Bools) -> Floats:
+    """By span: the sum of `amount` over its sections."""
+    before: Floats = np.append(0.0, amount.cumsum())
+    return before[stop] - before[first]
+
+
+def group_starts(ascending: Ints, groups: int) -> Ints:
+    """Where each of the values `0..groups` begins in `ascending`."""
+    return np.bincount(ascending + 1, minlength=groups + 1).cumsum()
+
+
+def merged_ranges(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The union of `ranges`, as ascending ranges that do not touch."""
+    merged: list[tuple[int, int]] = []
+    for lo, hi in sorted(ranges):
+        if merged and lo <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(hi, merged[-1][1])
+        elif lo < hi:
+            merged.append((lo, hi))
+    return merged
+
+
+def round_up(value: Bytes, multiple: int) -> Bytes:
+    return value if multiple == 1 else value + -value % multiple

@@ -1,0 +1,107 @@
+"""Greedy runs that learn from their overflow: each rerun favours what stuck out the last time."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from memplan.heuristics.arrays import NONE, UNLIMITED, Floats, Ints
+from memplan.heuristics.clock import Checkpoint, carry_on
+from memplan.heuristics.first_fit import Placed, place_in_order
+from memplan.heuristics.intervals import section_totals, span_totals
+from memplan.heuristics.packing import Packing
+from memplan.heuristics.skyline import place_on_skyline
+
+_OVERHEAD = 60_000
+"""The work that one run's Python and NumPy calls amount to, whatever its size."""
+
+_PER_BUFFER = 60
+_RUNS_PER_SETTLING = 4
+
+
+def skyline_runs(
+    packing: Packing, goal: int, seed: int, lane: int = 0, checkpoint: Checkpoint = carry_on
+) -> Iterator[Placed]:
+    """Endless skyline plans: fixed priorities first, then reweighted ones. Two lanes open differently."""
+    first, stop = packing.first, packing.stop
+    length, size = (stop - first).astype(float), packing.size.astype(float)
+
+    def run(priority: Floats) -> Placed:
+        offsets, work = place_on_skyline(packing, priority, checkpoint=checkpoint)
+        return Placed(offsets, work + _OVERHEAD + _PER_BUFFER * len(offsets))
+
+    yield run(length + size / (size.max() + 1) if lane % 2 else length * size)
+    load = section_totals(first, stop, packing.size, packing.sections)
+    tightness = load / load.max()
+    for power in (16,) if lane % 2 else (2, 128):
+        yield run(weighted_length(packing, tightness**power))
+    random = np.random.default_rng([seed, lane])
+    weight = tightness**8
+    while True:
+        priority = weighted_length(packing, weight) * size ** (0, 0.25, 0.5, 1)[random.integers(4)]
+        if noise := (0, 0.05, 0.3)[random.integers(3)]:
+            priority *= np.exp(noise * random.standard_normal(len(size)))
+        placed = run(priority)
+        yield placed
+        excess = np.clip(placed.offsets + packing.reach - max(goal, load.max()), 0, packing.size)
+        overflow = section_totals(first, stop, excess, packing.sections)
+        weight *= 1 + overflow / max(1, overflow.max())
+        weight = np.maximum(weight / weight.max(), 1e-12)
+
+
+def first_fit_runs(
+    packing: Packing, goal: int, seed: int, lane: int = 0, checkpoint: Checkpoint = carry_on
+) -> Iterator[Placed]:
+    """Endless first-fit plans, for exact shapes and separations. What ends above `goal` moves forward."""
+    size, length = packing.size.astype(float), packing.stop - packing.first
+    earliest, latest = np.linspace(2, 1, len(size)), np.linspace(1, 2, len(size))
+    openings = (size * length**0.1, earliest, size * length) if lane % 2 else (size, latest)
+    random = np.random.default_rng([seed, lane])
+    best_top, best_priority = UNLIMITED, size
+    for run in range(UNLIMITED):
+        priority = openings[run] if run < len(openings) else best_priority
+        for _ in range(1 if run < len(openings) else 8):
+            offsets, work = place_in_order(packing, largest_first(priority), checkpoint=checkpoint)
+            yield Placed(offsets, work + _OVERHEAD + 2 * _PER_BUFFER * len(offsets))
+            if packing.top(offsets) <= best_top:
+                best_top, best_priority = packing.top(offsets), priority
+            over = offsets + packing.reach > goal
+            priority = priority * np.exp(random.random(len(size)) * (over + 0.1) * random.random())
+            priority /= priority.max()
+
+
+def settled_runs(packing: Packing, runs: Iterator[Placed], checkpoint: Checkpoint) -> Iterator[Placed]:
+    """`runs`, and after every few, what the best of them settles into."""
+    while True:
+        batch = []
+        for placed in islice(runs, _RUNS_PER_SETTLING):
+            batch.append(placed.offsets)
+            yield placed
+        yield from _settling(packing, min(batch, key=packing.top), checkpoint)
+
+
+def _settling(packing: Packing, offsets: Ints, checkpoint: Checkpoint) -> Iterator[Placed]:
+    """Turn a plan upside down and let each buffer drop into the lowest gap, for as long as that helps.
+
+    For bare rectangles the top cannot rise, and the gaps that a skyline leaves get filled.
+    """
+    top = UNLIMITED
+    while packing.top(offsets) < top:
+        top = packing.top(offsets)
+        offsets, work = place_in_order(packing, largest_first(offsets + packing.size), checkpoint=checkpoint)
+        yield Placed(offsets, work + _OVERHEAD + 3 * _PER_BUFFER * len(offsets))
+
+
+def weighted_length(packing: Packing, weight: Floats) -> Floats:
+    """By buffer: the summed weight of its sections, with ties going to the longer."""
+    return span_totals(packing.first, packing.stop, weight) + 1e-12 * (packing.stop - packing.first)
+
+
+def largest_first(key: Ints | Floats) -> Ints:
+    return np.argsort(-key, kind="stable")
+
+
+def from_hints(packing: Packing, hints: Ints) -> Placed:
+    """Keep each hint that is free, lowest first, and fit the other buffers around them."""
+    order = np.lexsort((-packing.size, hints, hints == NONE))
+    return place_in_order(packing, order, preferred=hints)

@@ -1,0 +1,1 @@
+"""Chooses the pool that each buffer goes to."""

@@ -1,0 +1,141 @@
+"""What must leave a pool that is too small, if buffers could be cut: a guide, and a bound on cost."""
+
+import heapq
+from fractions import Fraction
+from itertools import pairwise
+from math import ceil
+
+import numpy as np
+
+from memplan.heuristics.arrays import NONE, UNLIMITED, Bools, Ints
+from memplan.heuristics.intervals import section_totals
+from memplan.solver.assignment.incumbent import Incumbent
+from memplan.solver.infeasibility import overload
+from memplan.solver.model.pools import capacity_of
+from memplan.solver.reduction.bounds import lower_bound
+from memplan.solver.reduction.pool import Reduction, reduce
+
+
+def set_bounds(best: Incumbent) -> None:
+    best.prove_cost(cheapest_cost(best) + spill_cost(best))
+    best.prove_peak(_peak_bound(best, best.candidates))
+    if overload(best):
+        best.prove_infeasible()
+
+
+def sharpen_peak_bound(best: Incumbent) -> None:
+    """If nothing need leave its cheapest pools, the plans of least cost use only those."""
+    if best.fits and best.plan and best.plan.cost == cheapest_cost(best) and not best.is_settled:
+        best.prove_peak(_peak_bound(best, cheapest_pools(best)))
+
+
+def cheapest_pools(best: Incumbent) -> Bools:
+    """By buffer and pool: whether no other candidate would cost the buffer less."""
+    problem, prices = best.problem, np.array(best.problem.pool_costs)
+    as_cheap: Bools = (prices == prices[best.cheapest, None]) | (problem.columns.weight == 0)[:, None]
+    return best.candidates & as_cheap
+
+
+def cheapest_cost(best: Incumbent, among: Bools | None = None) -> int:
+    prices = np.array(best.problem.pool_costs)[best.cheapest]
+    return int((best.problem.columns.weight * prices).sum(where=best.occupied if among is None else among))
+
+
+def _peak_bound(best: Incumbent, candidates: Bools) -> int:
+    """Each pool holds its captive buffers, and the pools that share buffers hold the load between them."""
+    free = best.occupied & (candidates.sum(axis=1) > 1)
+    captive = best.reductions((candidates & ~free[:, None]).T)
+    sizes = {reduction.pool.name: reduction.pool_size(lower_bound(reduction).top) for reduction in captive}
+    if not free.any():
+        return sum(sizes.values())
+    sharing = candidates[free].any(axis=0)
+    apart = sum(sizes.get(best.problem.pools[index].name, 0) for index in np.flatnonzero(~sharing))
+    rows = np.flatnonzero(best.occupied & candidates[:, sharing].any(axis=1))
+    together = reduce(best.problem, best.boxes, NONE, rows)
+    return max(sum(sizes.values()), apart + together.pool_size(lower_bound(together).top))
+
+
+_DENSITY_LEVELS = 8
+
+
+def fractional_spill(reduction: Reduction, capacity: int, movable: Bools, must_stay: Bools) -> Ints:
+    """By buffer: the units to spill, fewest in all, so that every section's load is within `capacity`.
+
+    Buffers in neither mask are ignored. As in Belady's cache, what is needed longest goes first.
+    """
+    first, stop, size = _cores(reduction)
+    counted = size * (movable | must_stay)
+    excess = section_totals(first, stop, counted, reduction.strict.sections) - capacity
+    waiting = np.flatnonzero(movable & (counted > 0))
+    waiting = waiting[np.argsort(first[waiting], kind="stable")]
+    arrivals = zip(first[waiting].tolist(), (-stop[waiting]).tolist(), waiting.tolist(), strict=True)
+    arriving = next(arrivals, None)
+    kept = size.tolist()
+    live: list[tuple[int, int]] = []
+    spilled: list[tuple[int, int]] = []  # stop, units
+    relief = 0
+    for section, over in zip(np.flatnonzero(excess > 0).tolist(), excess[excess > 0].tolist(), strict=True):
+        while arriving and arriving[0] <= section:
+            heapq.heappush(live, arriving[1:])
+            arriving = next(arrivals, None)
+        while spilled and spilled[0][0] <= section:
+            relief -= heapq.heappop(spilled)[1]
+        while relief < over and live and -live[0][0] > section:
+            buffer = live[0][1]
+            units = min(kept[buffer], over - relief)
+            kept[buffer] -= units
+            relief += units
+            heapq.heappush(spilled, (-live[0][0], units))
+            if not kept[buffer]:
+                heapq.heappop(live)
+    return size - np.array(kept, np.int64)
+
+
+def _cores(reduction: Reduction) -> tuple[Ints, Ints, Ints]:
+    """By buffer: the first section, stop and size of one box that it holds and shares with no other."""
+    packing, shapes = reduction.strict, reduction.strict.shapes
+    first, stop, size = np.zeros((3, len(packing.size)), np.int64)
+    height = shapes.hi - shapes.lo
+    by_area = np.argsort(height * (shapes.stop - shapes.first).astype(float), kind="stable")
+    largest = np.full(len(size), -1)
+    np.maximum.at(largest, shapes.owners()[by_area], np.arange(len(by_area)))
+    held, box = largest >= 0, by_area[largest[largest >= 0]]
+    first[held], stop[held], size[held] = shapes.first[box], shapes.stop[box], height[box]
+    outputs = np.unique(reduction.handovers[:, 0])
+    first[outputs] = np.minimum(np.maximum(first[outputs], packing.first[outputs] + 1), stop[outputs])
+    return first, stop, size * (first < stop)
+
+
+def spill_cost(best: Incumbent) -> int:
+    """A bound on what buffers pay beyond their cheapest pools: each step up in price, by what must spill."""
+    problem = best.problem
+    prices = np.array(problem.pool_costs)
+    bound = 0
+    limited = np.array([pool.capacity is not None for pool in problem.pools])
+    levels = np.unique(prices).tolist()
+    for price, next_price in pairwise(levels):
+        cheap = best.candidates & (prices <= price)
+        rows = np.flatnonzero(best.occupied & cheap.any(axis=1) & ~(cheap & ~limited).any(axis=1))
+        if len(rows):
+            usable = cheap[rows].any(axis=0).tolist()
+            room = sum(capacity_of(pool) for pool, used in zip(problem.pools, usable, strict=True) if used)
+            reduction = reduce(problem, best.boxes, NONE, rows)
+            movable = (best.candidates & ~cheap)[reduction.rows].any(axis=1)
+            bound += (next_price - price) * _spilled_weight(reduction, min(room, UNLIMITED), movable)
+    return bound
+
+
+def _spilled_weight(reduction: Reduction, room: int, movable: Bools) -> int:
+    """For each of a few densities, what spills among the buffers at least that dense weighs that much."""
+    weight, size = reduction.problem.columns.weight[reduction.rows], reduction.strict.size
+    # Densities are rounded down to a multiple of 2^-20, through integers, so the bound stays true.
+    density = np.array([(w << 20) // s for w, s in zip(weight.tolist(), size.tolist(), strict=True)], object)
+    ranked = sorted(density[movable])
+    levels = sorted(
+        {ranked[len(ranked) * step // _DENSITY_LEVELS] for step in range(_DENSITY_LEVELS) if ranked}
+    )
+    total = 0
+    for below, level in zip([0, *levels], levels, strict=False):
+        spill = fractional_spill(reduction, room // reduction.unit, movable & (density >= level), ~movable)
+        total += (level - below) * int(spill.sum())
+    return ceil(Fraction(total, 1 << 20))

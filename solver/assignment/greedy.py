@@ -1,0 +1,93 @@
+"""Greedy plans for several pools: fill the cheapest, and pass on what does not fit."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from memplan.heuristics.arrays import NONE, UNLIMITED, Bools, Ints
+from memplan.heuristics.baselines.tvm import conflict_counts
+from memplan.heuristics.first_fit import place_in_order
+from memplan.heuristics.reweighting import largest_first
+from memplan.heuristics.skyline import place_on_skyline
+from memplan.heuristics.task import Heuristic, Task
+from memplan.solver.assignment.bounds import fractional_spill
+from memplan.solver.assignment.incumbent import Incumbent
+from memplan.solver.reduction.bounds import lower_bound
+from memplan.solver.reduction.pool import Reduction, reduce
+
+Filler = Callable[[Reduction, Bools], Ints]
+"""Given a pool's buffers and which of them have no later pool: offsets, or NONE to pass one on."""
+
+
+def fill_pools(best: Incumbent, fill: Filler, engine: str) -> None:
+    problem = best.problem
+    offsets, pool_index = np.full((2, len(problem)), NONE)
+    chances = best.candidates.sum(axis=1)
+    for index in np.argsort(problem.pool_costs, kind="stable").tolist():
+        rows = np.flatnonzero(best.candidates[:, index] & best.occupied & (pool_index == NONE))
+        chances[rows] -= 1
+        if not len(rows):
+            continue
+        reduction = reduce(problem, best.boxes, index, rows)
+        must_stay = chances[reduction.rows] == 0
+        placed = _overflow_with(reduction, fill(reduction, must_stay), must_stay)
+        inside = placed != NONE
+        offsets[reduction.rows[inside]] = placed[inside] * reduction.unit
+        pool_index[reduction.rows[inside]] = index
+    best.offer(offsets, pool_index, engine)
+
+
+def _overflow_with(reduction: Reduction, offsets: Ints, must_stay: Bools) -> Ints:
+    """Place what has nowhere else to go past the capacity, so that the miss can be measured."""
+    stranded = must_stay & (offsets == NONE)
+    if not stranded.any():
+        return offsets
+    packing = reduction.exact[0]
+    by_size = largest_first(packing.size)
+    order = np.concatenate([np.flatnonzero(offsets != NONE), by_size[stranded[by_size]]])
+    return place_in_order(packing, order, preferred=offsets).offsets
+
+
+def named_filler(best: Incumbent, heuristic: Heuristic) -> Filler:
+    def fill(reduction: Reduction, must_stay: Bools) -> Ints:
+        problem, rows = reduction.problem, reduction.rows
+        task = Task(
+            packing=reduction.exact[0],
+            capacity=UNLIMITED if must_stay.all() else reduction.capacity,
+            bound=lower_bound(reduction).top,
+            seed=best.run.seed,
+            row=rows,
+            start=problem.start[rows],
+            stop=problem.stop[rows],
+            names=lambda: [problem.columns.name(row) for row in rows.tolist()],
+            conflicts=lambda: _conflicts_by_row(best)[rows],
+            expired=lambda: not best.run.budget.seconds,
+        )
+        return heuristic(task)
+
+    return fill
+
+
+def _conflicts_by_row(best: Incumbent) -> Ints:
+    whole = reduce(best.problem, best.boxes, NONE, np.flatnonzero(best.occupied))
+    counts = np.zeros(len(best.problem), np.int64)
+    counts[whole.rows] = conflict_counts(whole.strict)
+    return counts
+
+
+def keep_densest(reduction: Reduction, must_stay: Bools, offsets: Ints | None = None) -> Ints:
+    """First-fit around `offsets`: what must stay, then by weight per byte, then largest first."""
+    packing, problem = reduction.exact[0], reduction.problem
+    density = problem.columns.weight[reduction.rows] / problem.size[reduction.rows]
+    offsets = np.full(len(density), NONE) if offsets is None else offsets
+    order = np.lexsort((-packing.size, -np.where(must_stay, np.inf, density), offsets == NONE))
+    return place_in_order(packing, order, capacity=reduction.capacity, preferred=offsets).offsets
+
+
+def keep_fractional_optimum(reduction: Reduction, must_stay: Bools) -> Ints:
+    """Pack what the fractional optimum keeps whole, then top up with the rest."""
+    packing = reduction.strict
+    spill = fractional_spill(reduction, reduction.capacity, ~must_stay, must_stay)
+    area = (packing.stop - packing.first) * packing.size.astype(float)
+    priority = np.where(spill > 0, -1.0, area + must_stay * area.max())
+    return keep_densest(reduction, must_stay, place_on_skyline(packing, priority, reduction.capacity).offsets)

@@ -1,0 +1,134 @@
+"""The best whole plan so far, and what is proved. Nothing gets in without passing the verifier."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from memplan.heuristics.arrays import NONE, Bools, Ints
+from memplan.solver.budget import Run
+from memplan.solver.model.boxes import boxes_of
+from memplan.solver.model.errors import InvalidPlan, warn_of_own_fault
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.pools import capacity_of
+from memplan.solver.model.problem import Problem, without_capacities
+from memplan.solver.placement.state import Packer
+from memplan.solver.reduction.pool import Reduction, reduce
+from memplan.solver.verifier.checks import verify
+
+
+def overflow(plan: Plan, problem: Problem) -> int:
+    """The bytes by which the plan's pools exceed the problem's capacities."""
+    limited = (pool for pool in problem.pools if pool.capacity is not None)
+    return sum(max(0, plan.pool_sizes[pool.name] - capacity_of(pool)) for pool in limited)
+
+
+class Incumbent:
+    """Plans rank by bytes over capacity, then cost, then peak."""
+
+    def __init__(self, problem: Problem, run: Run) -> None:
+        self.problem = problem
+        self.run = run
+        self.boxes = boxes_of(problem)
+        self.occupied: Bools = problem.size > 0
+        self.plan: Plan | None = None
+        self.engine = ""
+        self.fits = False
+        self.is_infeasible = False
+        self.cost_bound = 0
+        self.peak_bound = 0
+        """Among the plans of least cost."""
+
+    @cached_property
+    def candidates(self) -> Bools:
+        """The problem's, less the pools that a buffer is too large for, unless that leaves it none."""
+        problem = self.problem
+        roomy = problem.candidates & (problem.size[:, None] <= list(map(capacity_of, problem.pools)))
+        return np.where(roomy.any(axis=1, keepdims=True), roomy, problem.candidates)
+
+    @cached_property
+    def cheapest(self) -> Ints:
+        """By buffer: the first of its candidate pools that costs least."""
+        problem = self.problem
+        if len(problem.pools) == 1:
+            return np.zeros(len(problem), np.int64)
+        by_cost = np.argsort(problem.pool_costs, kind="stable")
+        cheapest: Ints = by_cost[self.candidates[:, by_cost].argmax(axis=1)]
+        return cheapest
+
+    @property
+    def has_least_cost(self) -> bool:
+        return self.fits and self.plan is not None and self.plan.cost <= self.cost_bound
+
+    @property
+    def is_settled(self) -> bool:
+        if self.is_infeasible or (self.fits and not self.run.minimize):
+            return True
+        return self.has_least_cost and self.plan is not None and self.plan.peak <= self.peak_bound
+
+    def reductions(self, members: Iterable[Bools]) -> list[Reduction]:
+        """One for each pool that has any of its `members`, which are by pool and then by buffer."""
+        rows = ((index, (inside & self.occupied).nonzero()[0]) for index, inside in enumerate(members))
+        return [reduce(self.problem, self.boxes, index, some) for index, some in rows if len(some)]
+
+    def packers(self, pool_index: Ints, hints: Ints | None = None) -> list[Packer]:
+        """A packer for each pool in use, given every buffer's pool."""
+        members = (pool_index == index for index in range(len(self.problem.pools)))
+        hints = self.problem.columns.hint if hints is None else hints
+        return [Packer(reduction, self.run, hints) for reduction in self.reductions(members)]
+
+    def offer_packed(self, packers: Sequence[Packer]) -> None:
+        offsets, pool_index = np.full(len(self.problem), NONE), self.cheapest.copy()
+        for packer in packers:
+            reduction = packer.reduction
+            offsets[reduction.rows] = packer.offsets * reduction.unit
+            pool_index[reduction.rows] = reduction.pool_index
+        engines = dict.fromkeys(engine for packer in packers for engine in packer.engine.split(" + "))
+        self.offer(offsets, pool_index, " + ".join(engines) or "skyline")
+
+    def offer(self, offsets: Ints, pool_index: Ints, engine: str) -> None:
+        """Keep the plan if it is better. An invalid one raises, unless the run is already wary."""
+        problem = self.problem
+        offsets = np.where(self.occupied, offsets, np.maximum(problem.columns.offset, 0))
+        plan = Plan.from_offsets(problem, offsets, np.where(self.occupied, pool_index, self.cheapest))
+        if self.plan is not None and self._rank(plan) >= self._rank(self.plan):
+            return
+        fits = not overflow(plan, problem)
+        try:
+            verify(problem if fits else self.uncapped, plan)
+        except InvalidPlan:
+            if self.run.wary and self.plan is not None:
+                return
+            raise
+        self.plan, self.engine, self.fits = plan, engine, fits
+        self._drop_false_proofs()
+
+    def prove_cost(self, bound: int) -> None:
+        """Records that no plan that fits costs less than `bound`."""
+        self.cost_bound = max(self.cost_bound, bound)
+        self._drop_false_proofs()
+
+    def prove_peak(self, bound: int) -> None:
+        """Records that no plan of least cost has a peak below `bound`."""
+        self.peak_bound = max(self.peak_bound, bound)
+        self._drop_false_proofs()
+
+    def prove_infeasible(self) -> None:
+        """Records that no plan fits."""
+        self.is_infeasible = True
+        self._drop_false_proofs()
+
+    def _drop_false_proofs(self) -> None:
+        """A verified plan outranks any proof against it. Later proofs build on earlier ones, so all go."""
+        if not (self.plan and self.fits):
+            return
+        if self.is_infeasible or (self.plan.cost, self.plan.peak) < (self.cost_bound, self.peak_bound):
+            warn_of_own_fault("a proof that a verified plan contradicts.")
+            self.is_infeasible, self.cost_bound, self.peak_bound = False, 0, 0
+
+    @cached_property
+    def uncapped(self) -> Problem:
+        return without_capacities(self.problem)
+
+    def _rank(self, plan: Plan) -> tuple[int, int, int]:
+        return overflow(plan, self.problem), plan.cost, plan.peak

@@ -1,0 +1,103 @@
+"""A buffer is a rigid set of time × byte boxes under one offset: gaps remove some, views add some."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from memplan.heuristics.arrays import Bools, Ints
+from memplan.heuristics.intervals import merged_ranges
+from memplan.solver.model.buffers import Gap
+from memplan.solver.model.errors import DAWN, DUSK
+from memplan.solver.model.problem import Problem
+from memplan.solver.model.rules import Window
+
+
+class Boxes(NamedTuple):
+    """By box, in order of `owner`. One buffer's boxes never overlap each other."""
+
+    owner: Ints  # the buffer's row
+    lo: Ints  # bytes from the buffer's offset
+    hi: Ints
+    start: Ints
+    stop: Ints
+
+    def take(self, which: Ints | Bools) -> "Boxes":
+        return Boxes(*(column[which] for column in self))
+
+
+def boxes_of(problem: Problem) -> Boxes:
+    """What each buffer holds and when. A read-only buffer holds all its bytes throughout.
+
+    Without a timeline, each writable buffer has a step to itself: its row.
+    """
+    columns = problem.columns
+    start, stop = columns.start, columns.stop
+    if not problem.timeline:
+        start, stop = np.arange(len(problem)), np.arange(1, len(problem) + 1)
+    if np.count_nonzero(columns.read_only):
+        start, stop = np.where(columns.read_only, DAWN, start), np.where(columns.read_only, DUSK, stop)
+    plain = Boxes(np.arange(len(problem)), np.zeros(len(problem), np.int64), columns.size, start, stop)
+    is_plain = columns.size > 0
+    shaped: list[Window] = []
+    for row, windows in _irregular_windows(problem).items() if problem.timeline else ():
+        is_plain[row] = False
+        shaped += _disjoint(row, windows)
+    if not shaped:
+        return plain if is_plain.all() else plain.take(is_plain)
+    merged = Boxes(*np.hstack([np.array(plain.take(is_plain)), np.array(shaped, np.int64).T]))
+    return merged.take(np.argsort(merged.owner, kind="stable"))
+
+
+def live_bytes(boxes: Boxes) -> tuple[Ints, Ints]:
+    """The steps at which the load changes, and the bytes live from each until the next.
+
+    Both sides of a hand-over count, although a plan may overlap them.
+    """
+    steps, position = np.unique(np.concatenate([boxes.start, boxes.stop]), return_inverse=True)
+    change = np.zeros(len(steps), np.int64)
+    np.add.at(change, position, np.concatenate([boxes.hi - boxes.lo, boxes.lo - boxes.hi]))
+    return steps, np.cumsum(change)
+
+
+def _irregular_windows(problem: Problem) -> dict[int, list[Window]]:
+    """By row: the windows, which may overlap, of each buffer that is not just one box."""
+    columns = problem.columns
+    windows: dict[int, list[Window]] = {row: [] for row in columns.gaps}
+    for view in problem.links.views.values():
+        row = view.owner
+        if row in columns.gaps or view.start < columns.start.item(row) or view.stop > columns.stop.item(row):
+            windows.setdefault(row, []).append(view)
+    for row, held in windows.items():
+        whole = Window(row, 0, columns.size.item(row), columns.start.item(row), columns.stop.item(row))
+        held += _around_gaps(whole, columns.gaps.get(row, ()))
+    return {row: held for row, held in windows.items() if not columns.read_only[row]}
+
+
+def _around_gaps(whole: Window, gaps: Sequence[Gap]) -> Iterator[Window]:
+    step = whole.start
+    for gap in gaps:
+        yield whole._replace(start=step, stop=gap.start)
+        if gap.keep:
+            yield Window(whole.owner, *gap.keep, gap.start, gap.stop)
+        step = gap.stop
+    yield whole._replace(start=step)
+
+
+def _disjoint(row: int, windows: Iterable[Window]) -> Iterator[Window]:
+    """Cover the union of `windows` with boxes, each as long as its byte range stays the same."""
+    changes: dict[int, list[tuple[tuple[int, int], int]]] = defaultdict(list)
+    for window in windows:
+        if window.lo < window.hi and window.start < window.stop:
+            changes[window.start].append(((window.lo, window.hi), 1))
+            changes[window.stop].append(((window.lo, window.hi), -1))
+    holders: Counter[tuple[int, int]] = Counter()
+    since: dict[tuple[int, int], int] = {}
+    for step in sorted(changes):
+        for span, change in changes[step]:
+            holders[span] += change
+        holders = +holders
+        held = {span: since.pop(span, step) for span in merged_ranges(holders)}
+        yield from (Window(row, lo, hi, start, step) for (lo, hi), start in since.items())
+        since = held

@@ -1,0 +1,298 @@
+"""Buffers as columns of arrays, and the checks on each row."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, cast
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from memplan.heuristics.arrays import NONE, Bools, Ints
+from memplan.solver.model.errors import DAWN, DUSK, InvalidInput
+
+
+class Element(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """Frozen, and read from or written to JSON as it stands."""
+
+
+class Gap(Element, frozen=True, repr_omit_defaults=True):
+    """Steps during which a buffer holds nothing, or only the bytes `keep`."""
+
+    start: int
+    stop: int
+    keep: tuple[int, int] | None = None
+
+
+class Buffer(Element, frozen=True, repr_omit_defaults=True):
+    """A block of `size` bytes, live during the steps `[start, stop)`, or throughout if both are absent."""
+
+    name: str
+    size: int
+    start: int | None = None
+    stop: int | None = None
+    alignment: int = 1
+    """Divides the address, which is the pool's base plus the offset."""
+    read_only: bool = False
+    """Shares no byte with anything, and prefers read-only pools."""
+    pools: Sequence[str] | None = None
+    """The candidate pools."""
+    targets: Sequence[str] | None = None
+    """The processors that use it. All of them must reach its pool."""
+    offset: int | None = None
+    """Pins it there."""
+    weight: int | None = None
+    """What each unit of pool cost costs it. By default, its size."""
+    gaps: Sequence[Gap] = ()
+    hint: int | None = None
+    """A suggested offset: a warm start, never a rule."""
+
+
+MAX_BUFFERS = 20_000_000
+
+
+def whole_number(value: Any, what: str, *, buffer: int | None = None) -> int:
+    """`value` as an int that fits in 64 bits. `what` names it in the error."""
+    try:
+        is_whole_float = isinstance(value, float | np.floating) and float(value).is_integer()
+        number = int(value) if is_whole_float else operator.index(value)
+    except TypeError:
+        raise InvalidInput(f"{what} is {value!r}. Give a whole number.", buffer=buffer) from None
+    if not DAWN <= number <= DUSK:
+        raise InvalidInput(f"{what} does not fit in 64 bits. Check its unit.", buffer=buffer)
+    return number
+
+
+def name_tuple(names: Iterable[str], what: str, *, buffer: int | None = None) -> tuple[str, ...]:
+    """`names`, read once. A bare string would silently count as a list of letters."""
+    listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (None,)
+    if not all(isinstance(name, str) for name in listed):
+        raise InvalidInput(f"{what} is {names!r}. Give a list of names.", buffer=buffer)
+    return cast(tuple[str, ...], listed)
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """One row per buffer. The arrays are read-only; rules that few buffers use are maps by row."""
+
+    start: Ints
+    stop: Ints
+    size: Ints
+    alignment: Ints
+    offset: Ints  # the pin, or NONE
+    hint: Ints  # or NONE
+    weight: Ints
+    read_only: Bools
+    given_names: Sequence[str] | None = None
+    gaps: Mapping[int, Sequence[Gap]] = field(default_factory=dict)
+    pools: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    targets: Mapping[int, Sequence[str]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.size)
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        """Row numbers stand in for missing names, and are only spelled out when someone asks."""
+        return tuple(map(str, range(len(self)))) if self.given_names is None else self.given_names
+
+    def name(self, row: int) -> str:
+        return str(row) if self.given_names is None else self.given_names[row]
+
+    def to_buffers(self) -> tuple[Buffer, ...]:
+        arrays = self.size, self.start, self.stop, self.alignment, self.read_only
+        rows = zip(*(a.tolist() for a in (*arrays, self.offset, self.weight, self.hint)), strict=True)
+        return tuple(
+            Buffer(
+                self.name(row),
+                size,
+                start=None if (start, stop) == (DAWN, DUSK) else start,
+                stop=None if (start, stop) == (DAWN, DUSK) else stop,
+                alignment=alignment,
+                read_only=read_only,
+                pools=self.pools.get(row),
+                targets=self.targets.get(row),
+                offset=None if offset == NONE else offset,
+                weight=None if weight == size else weight,
+                gaps=self.gaps.get(row, ()),
+                hint=None if hint == NONE else hint,
+            )
+            for row, (size, start, stop, alignment, read_only, offset, weight, hint) in enumerate(rows)
+        )
+
+
+def columns_from_buffers(buffers: Sequence[Buffer]) -> Columns:
+    for row, buffer in enumerate(buffers):
+        if not isinstance(buffer, Buffer):
+            raise InvalidInput(f"Buffer {row} is {buffer!r}. Give a memplan.Buffer.", buffer=row)
+        if (buffer.start is None) != (buffer.stop is None):
+            raise InvalidInput(
+                f"Buffer {buffer.name!r} has only one of start and stop. "
+                "Give both, or neither if it is live throughout.",
+                buffer=row,
+            )
+        if buffer.offset == NONE:
+            raise InvalidInput(
+                f"Buffer {buffer.name!r} is pinned at offset -1. Give 0 or more, or leave it out.", buffer=row
+            )
+    return make_columns(
+        names=[b.name for b in buffers],
+        size=[b.size for b in buffers],
+        start=[DAWN if b.start is None else b.start for b in buffers],
+        stop=[DUSK if b.stop is None else b.stop for b in buffers],
+        alignment=[b.alignment for b in buffers],
+        offset=[NONE if b.offset is None else b.offset for b in buffers],
+        hint=[NONE if b.hint is None else b.hint for b in buffers],
+        weight=[b.size if b.weight is None else b.weight for b in buffers],
+        read_only=[b.read_only for b in buffers],
+        gaps={row: b.gaps for row, b in enumerate(buffers) if b.gaps},
+        pools={row: b.pools for row, b in enumerate(buffers) if b.pools is not None},
+        targets={row: b.targets for row, b in enumerate(buffers) if b.targets is not None},
+    )
+
+
+def make_columns(
+    *,
+    start: ArrayLike,
+    stop: ArrayLike,
+    size: ArrayLike,
+    alignment: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    hint: ArrayLike | None = None,
+    weight: ArrayLike | None = None,
+    read_only: ArrayLike | None = None,
+    names: Sequence[str] | None = None,
+    gaps: Mapping[int, Sequence[Gap]] | None = None,
+    pools: Mapping[int, Sequence[str]] | None = None,
+    targets: Mapping[int, Sequence[str]] | None = None,
+) -> Columns:
+    """Copy the arrays into checked columns."""
+    count = np.size(size)
+    if count > MAX_BUFFERS:
+        raise InvalidInput(f"{count:,} buffers are past the limit of {MAX_BUFFERS:,}. Split the problem.")
+    given_names = None if names is None else _checked_names(names, count)
+
+    def label(row: int) -> str:
+        return f"buffer {str(row) if given_names is None else given_names[row]!r}"
+
+    def column(what: str, values: ArrayLike | None, default: int = 0) -> Ints:
+        if values is None:
+            return _frozen(np.full(count, default, np.int64))
+        return _frozen(_whole_numbers(values, what, count, label))
+
+    def name_lists(what: str, lists: Mapping[int, Sequence[str]] | None) -> dict[int, tuple[str, ...]]:
+        rows = (lists or {}).items()
+        return {row: name_tuple(given, f"{what} of {label(row)}", buffer=row) for row, given in rows}
+
+    for row in gaps or ():
+        if not isinstance(row, Integral) or not 0 <= int(row) < count:
+            raise InvalidInput(f"gaps has the key {row!r}. Give a buffer's row, from 0 to {count - 1}.")
+    sizes = column("size", size)
+    columns = Columns(
+        start=column("start", start),
+        stop=column("stop", stop),
+        size=sizes,
+        alignment=column("alignment", alignment, 1),
+        offset=column("offset", offset, NONE),
+        hint=column("hint", hint, NONE),
+        weight=sizes if weight is None else column("weight", weight),
+        read_only=_frozen(column("read_only", read_only) != 0),
+        given_names=given_names,
+        gaps={row: _sorted_gaps(spans, row, label(row)) for row, spans in (gaps or {}).items() if spans},
+        pools=name_lists("pools", pools),
+        targets=name_lists("targets", targets),
+    )
+    _check_rows(columns)
+    for row in columns.gaps:
+        _check_gaps(columns, row)
+    return columns
+
+
+def _frozen(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    array.flags.writeable = False
+    return array
+
+
+def _whole_numbers(values: ArrayLike, what: str, count: int, label: Callable[[int], str]) -> Ints:
+    array = np.asarray(values)
+    if array.shape != (count,):
+        raise InvalidInput(f"{what} has shape {array.shape}. Give a flat array, one value per buffer.")
+    if np.can_cast(array.dtype, np.int64):
+        return array.astype(np.int64)
+    # Go back to the given values: NumPy may have rounded a mixed list to floats.
+    given = enumerate(np.asarray(values, dtype=object))
+    return np.array(
+        [whole_number(v, f"The {what} of {label(row)}", buffer=row) for row, v in given], np.int64
+    )
+
+
+def _checked_names(names: Sequence[str], count: int) -> tuple[str, ...]:
+    names = tuple(names.tolist() if isinstance(names, np.ndarray) else names)
+    if len(names) != count:
+        raise InvalidInput(f"There are {len(names)} names for {count} buffers. Give one each.")
+    if set(map(type, names)) <= {str} and len(set(names)) == count:
+        return names
+    seen: set[str] = set()
+    for row, name in enumerate(names):
+        if not isinstance(name, str):
+            raise InvalidInput(f"Buffer {row} is named {name!r}. Give a string.", buffer=row)
+        if name in seen:
+            raise InvalidInput(f"The name {name!r} is repeated. Give each buffer its own.", buffer=row)
+        seen.add(name)
+    return names
+
+
+def _check_rows(columns: Columns) -> None:
+    faults = {
+        "has size {size}. Give it in bytes, 0 or more.": columns.size < 0,
+        "is never live: start={start}, stop={stop}. The stop is exclusive; if your ends are inclusive, "
+        "add 1 to every stop.": columns.stop <= columns.start,
+        "has alignment {alignment}. Give 1 or more.": columns.alignment < 1,
+        "is pinned at offset {offset}. Give 0 or more, or leave it out.": columns.offset < NONE,
+        "has hint {hint}. Give 0 or more, or leave it out.": columns.hint < NONE,
+        "has weight {weight}. Give 0 or more.": columns.weight < 0,
+    }
+    for message, rows in faults.items():
+        if np.count_nonzero(rows):
+            row = int(rows.argmax())
+            values = {key: a[row] for key, a in vars(columns).items() if isinstance(a, np.ndarray)}
+            raise InvalidInput(f"Buffer {columns.name(row)!r} {message.format(**values)}", buffer=row)
+
+
+def _sorted_gaps(gaps: Iterable[Gap], row: int, label: str) -> tuple[Gap, ...]:
+    def number(value: int) -> int:
+        return whole_number(value, f"A value in the gaps of {label}", buffer=row)
+
+    def checked(gap: object) -> Gap:
+        if not isinstance(gap, Gap) or (gap.keep is not None and np.shape(gap.keep) != (2,)):
+            raise InvalidInput(f"The gaps of {label} are {gaps!r}. Give a list of memplan.Gap.", buffer=row)
+        keep = None if gap.keep is None else (number(gap.keep[0]), number(gap.keep[1]))
+        return Gap(number(gap.start), number(gap.stop), keep)
+
+    return tuple(
+        sorted(map(checked, gaps if isinstance(gaps, Iterable) else [None]), key=lambda gap: gap.start)
+    )
+
+
+def _check_gaps(columns: Columns, row: int) -> None:
+    def fault(gap: Gap, message: str) -> InvalidInput:
+        name = columns.name(row)
+        return InvalidInput(f"The gap [{gap.start}, {gap.stop}) of buffer {name!r} {message}", buffer=row)
+
+    start, stop, size = int(columns.start[row]), int(columns.stop[row]), int(columns.size[row])
+    for gap in columns.gaps[row]:
+        if gap.stop <= gap.start:
+            raise fault(gap, "is empty. The stop is exclusive; if your ends are inclusive, add 1.")
+        if gap.start < start or gap.stop > stop:
+            raise fault(gap, f"lies outside its lifetime. Keep it within [{start}, {stop}).")
+        if gap.keep and not 0 <= gap.keep[0] <= gap.keep[1] <= size:
+            raise fault(gap, f"keeps bytes {list(gap.keep)}. Give a range within its {size} bytes.")
+    for earlier, gap in pairwise(columns.gaps[row]):
+        if gap.start < earlier.stop:
+            raise fault(gap, f"overlaps the gap [{earlier.start}, {earlier.stop}). Merge or shorten them.")

@@ -1,0 +1,137 @@
+"""A plan: where each buffer goes, and what is proved about it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from html import escape
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from memplan.heuristics.arrays import Ints
+from memplan.solver.model.errors import InvalidPlan
+from memplan.solver.model.problem import Problem
+from memplan.solver.model.units import format_bytes
+
+if TYPE_CHECKING:
+    from memplan.solver.model.peaks import Peaks
+
+Status = Literal["optimal", "feasible"]
+
+
+class Placement(NamedTuple):
+    pool: str
+    offset: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """The answer to a `Problem`. `plan["x"]` gives the pool and offset of a buffer or view."""
+
+    problem: Problem
+    offsets: Ints
+    """By buffer, in the problem's order."""
+    pool_index: Ints
+    """By buffer: its pool's position in `problem.pools`."""
+    pool_sizes: Mapping[str, int]
+    cost: int
+    """The sum of each buffer's weight times its pool's cost."""
+    status: Status = "feasible"
+    """`optimal` means that both `cost` and `peak` are proved least."""
+    cost_bound: int = 0
+    lower_bound: int = 0
+    """A proved bound on `peak`, among the plans of least cost."""
+    engine: str = ""
+    """What found the placement."""
+    seconds: float = 0.0
+    view_claims: Mapping[str, Placement] = field(default_factory=dict)
+    """Where a file says that the views are, for `verify` to check."""
+
+    @classmethod
+    def from_offsets(cls, problem: Problem, offsets: ArrayLike, pool_index: ArrayLike | None = None) -> Plan:
+        """An unverified plan that claims no bound. By default each buffer is in its first candidate pool."""
+        offsets = _one_per_buffer(offsets, problem, "offsets")
+        pools = problem.candidates.argmax(axis=1) if pool_index is None else pool_index
+        pools = _one_per_buffer(pools, problem, "pool indices")
+        occupied = problem.size > 0
+        sizes, cost = {}, 0
+        for index, pool in enumerate(problem.pools):
+            members = occupied & (pools == index)
+            top = int((offsets + problem.size).max(initial=0, where=members))
+            sizes[pool.name] = top + -top % pool.alignment
+            if problem.pool_costs[index]:
+                cost += problem.pool_costs[index] * int(problem.columns.weight.sum(where=members))
+        return cls(problem, offsets, pools, sizes, cost)
+
+    @property
+    def peak(self) -> int:
+        """The summed pool sizes."""
+        return sum(self.pool_sizes.values())
+
+    @property
+    def gap(self) -> float:
+        """How far `peak` may be above the least, as a fraction of `lower_bound`."""
+        if self.peak == self.lower_bound:
+            return 0.0
+        return self.peak / self.lower_bound - 1 if self.lower_bound else math.inf
+
+    @property
+    def pool_alignments(self) -> dict[str, int]:
+        """What each pool's base address must be a multiple of."""
+        alignment, occupied = self.problem.columns.alignment, self.problem.size > 0
+        return {
+            pool.name: math.lcm(pool.alignment, *set(alignment[occupied & (self.pool_index == i)].tolist()))
+            for i, pool in enumerate(self.problem.pools)
+        }
+
+    def __getitem__(self, name: str) -> Placement:
+        view = self.problem.links.views.get(name)
+        row, inside = (self.problem.rows[name], 0) if view is None else (view.owner, view.lo)
+        return Placement(self.problem.pools[self.pool_index[row]].name, self.offsets.item(row) + inside)
+
+    def __iter__(self) -> Iterator[str]:
+        """The names of the buffers, then of the views."""
+        yield from self.problem.names
+        yield from self.problem.links.views
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.problem.rows or name in self.problem.links.views
+
+    def explain(self) -> Peaks:
+        """What is live at each pool's peak, as data that also prints well."""
+        from memplan.solver.model.peaks import find_peaks
+
+        return find_peaks(self)
+
+    def __repr__(self) -> str:
+        cost = f", cost {self.cost:,} (bound {self.cost_bound:,})" if self.cost else ""
+        return f"<Plan: {self.status}, peak {self.peak:,} (bound {self.lower_bound:,}){cost}>"
+
+    def _repr_html_(self) -> str:
+        rows = [
+            ("status", self.status),
+            ("peak", format_bytes(self.peak)),
+            ("lower bound", format_bytes(self.lower_bound)),
+            *([("cost", f"{self.cost:,} (bound {self.cost_bound:,})")] if self.cost else []),
+            *((f"pool {name}", format_bytes(size)) for name, size in self.pool_sizes.items()),
+            ("buffers", f"{len(self.problem):,}"),
+            *([("engine", self.engine)] if self.engine else []),
+        ]
+        cells = "".join(f"<tr><th>{escape(key)}</th><td>{escape(text)}</td></tr>" for key, text in rows)
+        # The classes keep Jupyter from reading a `$` in a name as mathematics.
+        return f'<table class="tex2jax_ignore mathjax_ignore">{cells}</table>'
+
+
+def _one_per_buffer(values: ArrayLike, problem: Problem, what: str) -> Ints:
+    array = np.asarray(values)
+    if array.shape != (len(problem),) or (array.size and array.dtype.kind not in "iu"):
+        raise InvalidPlan(
+            f"The {what} are {array.dtype} of shape {array.shape}. Give integers, one per buffer.",
+            "complete",
+        )
+    array = array.astype(np.int64)
+    array.flags.writeable = False
+    return array

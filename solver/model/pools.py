@@ -1,0 +1,137 @@
+"""Pool defaults, costs, and which pools each buffer may use."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from memplan.heuristics.arrays import NONE, UNLIMITED, Bools
+from memplan.solver.model.buffers import Columns, Element, name_tuple, whole_number
+from memplan.solver.model.errors import InvalidInput, located
+
+
+class Pool(Element, frozen=True, repr_omit_defaults=True):
+    """A memory. Its size is its highest offset plus size, rounded up to `alignment`."""
+
+    name: str
+    capacity: int | None = None
+    base: int = 0
+    """The address of offset 0."""
+    alignment: int = 1
+    """Divides every buffer's address, and the pool's size."""
+    read_only: bool = False
+    targets: Sequence[str] | None = None
+    """The processors that reach it. By default, all."""
+    reserved: Sequence[tuple[int, int]] = ()
+    """Offset ranges that nothing may touch."""
+    cost: int | None = None
+    """By default, its position among the pools of its kind, writable or read-only."""
+
+
+MAX_POOLS = 256
+
+
+def default_pools(columns: Columns, capacity: int | None = None, alignment: int = 1) -> tuple[Pool, ...]:
+    workspace = Pool("workspace", capacity=capacity, alignment=alignment)
+    if np.count_nonzero(columns.read_only):
+        return workspace, Pool("constants", alignment=alignment, read_only=True)
+    return (workspace,)
+
+
+def checked_pools(pools: Sequence[Pool]) -> tuple[Pool, ...]:
+    if len(pools) > MAX_POOLS:
+        raise InvalidInput(f"{len(pools):,} pools are past the limit of {MAX_POOLS}. Merge some.")
+    checked: dict[str, Pool] = {}
+    for index, pool in enumerate(pools):
+        with located("pools", index):
+            pool = _checked_pool(pool)
+            if checked.setdefault(pool.name, pool) is not pool:
+                raise InvalidInput(f"The pool name {pool.name!r} is repeated. Give each pool its own.")
+    return tuple(checked.values())
+
+
+def _checked_pool(pool: Pool) -> Pool:
+    if not isinstance(pool, Pool) or not isinstance(pool.name, str):
+        raise InvalidInput(f"{pool!r} is not a pool. Give a memplan.Pool with a name.")
+
+    def number(what: str, value: int, least: int = 0) -> int:
+        value = whole_number(value, f"The {what} of pool {pool.name!r}")
+        if value < least:
+            raise InvalidInput(f"The {what} of pool {pool.name!r} is {value}. Give {least} or more.")
+        return value
+
+    def reserved(span: tuple[int, int]) -> tuple[int, int]:
+        if np.shape(span) != (2,):
+            raise InvalidInput(f"Pool {pool.name!r} reserves {span!r}. Give a list of [lo, hi] ranges.")
+        lo = number("start of a reserved range", span[0])
+        return lo, number("end of a reserved range", span[1], lo)
+
+    return Pool(
+        pool.name,
+        capacity=None if pool.capacity is None else number("capacity", pool.capacity),
+        base=number("base", pool.base),
+        alignment=number("alignment", pool.alignment, 1),
+        read_only=bool(pool.read_only),
+        targets=None if pool.targets is None else name_tuple(pool.targets, f"targets of pool {pool.name!r}"),
+        reserved=tuple(map(reserved, pool.reserved)),
+        cost=None if pool.cost is None else number("cost", pool.cost),
+    )
+
+
+def capacity_of(pool: Pool) -> int:
+    return UNLIMITED if pool.capacity is None else pool.capacity
+
+
+def pool_costs(pools: Sequence[Pool]) -> tuple[int, ...]:
+    """A pool's default cost is its position among the pools of its kind."""
+    return tuple(
+        sum(other.read_only == pool.read_only for other in pools[:index]) if pool.cost is None else pool.cost
+        for index, pool in enumerate(pools)
+    )
+
+
+def candidate_pools(columns: Columns, pools: Sequence[Pool]) -> Bools:
+    """By buffer and pool: whether the buffer may go there."""
+    flash = np.array([pool.read_only for pool in pools])
+    candidates: Bools = columns.read_only[:, None] == flash
+    if not flash.any():
+        candidates[:] = True
+    known: dict[tuple[object, ...], list[bool]] = {}
+    for row in sorted({*columns.pools, *columns.targets}):
+        key = bool(columns.read_only[row]), columns.pools.get(row), columns.targets.get(row)
+        if key not in known:
+            known[key] = _candidates_of(row, columns, pools)
+        candidates[row] = known[key]
+    if len(pools) > 1:
+        _check_pins_have_one_pool(columns, candidates)
+    candidates.flags.writeable = False
+    return candidates
+
+
+def _candidates_of(row: int, columns: Columns, pools: Sequence[Pool]) -> list[bool]:
+    listed, users = columns.pools.get(row), set(columns.targets.get(row, ()))
+    for name in listed or ():
+        if all(pool.name != name for pool in pools):
+            raise InvalidInput(
+                f"Buffer {columns.name(row)!r} names the unknown pool {name!r}. "
+                f"Use one of {[pool.name for pool in pools]}.",
+                buffer=row,
+            )
+    usable = [
+        pool
+        for pool in pools
+        if (pool.targets is None or users.issubset(pool.targets))
+        and (listed is None or pool.name in listed)
+        and (columns.read_only[row] or not pool.read_only)
+    ]
+    if listed is None:
+        usable = [pool for pool in usable if pool.read_only] or usable
+    return [pool in usable for pool in pools]
+
+
+def _check_pins_have_one_pool(columns: Columns, candidates: Bools) -> None:
+    pinned = np.flatnonzero(columns.offset != NONE)
+    for row in pinned[candidates[pinned].sum(axis=1) > 1].tolist():
+        raise InvalidInput(
+            f"Buffer {columns.name(row)!r} is pinned, but could go to several pools. Name one in `pools`.",
+            buffer=row,
+        )

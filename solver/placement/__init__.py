@@ -1,0 +1,1 @@
+"""Finds the offsets within one pool."""

@@ -1,0 +1,1 @@
+"""Turns a problem into one `Packing` for each pool, and bounds the size of each."""

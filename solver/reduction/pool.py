@@ -1,0 +1,203 @@
+"""From a problem's buffers in one pool to the `Packing` that engines work on.
+
+Steps become sections, empty buffers leave, sizes are padded where nothing could use the padding,
+and bytes are divided by the factor common to every byte quantity. None of this changes the optimum,
+for these buffers or for any subset of them.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from memplan.heuristics.arrays import NONE, UNLIMITED, Ints
+from memplan.heuristics.intervals import group_starts, merged_ranges, round_up, to_sections
+from memplan.heuristics.packing import NO_PAIRS, Packing, Separations, Shapes
+from memplan.solver.model.boxes import Boxes
+from memplan.solver.model.pools import Pool
+from memplan.solver.model.problem import Problem
+from memplan.solver.reduction.handovers import fuse_in_place, split_handovers
+
+
+@dataclass(frozen=True)
+class Reduction:
+    problem: Problem
+    pool: Pool
+    pool_index: int
+    """NONE for an imaginary pool."""
+    rows: Ints
+    """By buffer of the packing: its row in the problem."""
+    unit: int
+    """Bytes per unit of the packing."""
+    strict: Packing
+    """Every rule but the hand-overs, which only ever allow more."""
+    handovers: Ints
+    """Rows of: output, input, and the least and most that input offset - output offset may be."""
+    boxes: Boxes
+    """By box of `strict.shapes`, in the problem's rows, bytes and steps."""
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the buffers are bare rectangles, so that an engine for those can prove things."""
+        packing, shapes = self.strict, self.strict.shapes
+        if len(self.handovers) or len(packing.separations.partner):
+            return False
+        one_box_each = np.array_equal(self.boxes.owner, self.rows)
+        return one_box_each and np.array_equal(shapes.hi - shapes.lo, packing.size)
+
+    @cached_property
+    def exact(self) -> tuple[Packing, bool]:
+        """The packing with hand-overs too, and whether it has them all."""
+        return split_handovers(self.strict, self.handovers) if len(self.handovers) else (self.strict, True)
+
+    @cached_property
+    def fused(self) -> tuple[Packing, Ints]:
+        """A packing of hulls in which chains of in-place buffers are one, and each buffer's place in it."""
+        return fuse_in_place(self.strict, self.handovers)
+
+    @property
+    def capacity(self) -> int:
+        """The highest top that fits, in units."""
+        if self.pool.capacity is None:
+            return UNLIMITED
+        return self.top_within(min(self.pool.capacity, UNLIMITED))
+
+    def pool_size(self, top: int) -> int:
+        """The pool's size in bytes, given its top in units."""
+        return round_up(top * self.unit, self.pool.alignment)
+
+    def top_within(self, size: int) -> int:
+        """The highest top, in units, whose pool size is at most `size`."""
+        return (size - size % self.pool.alignment) // self.unit
+
+    def highest_equal(self, top: int) -> int:
+        """The highest top that gives the same pool size as `top`."""
+        return self.top_within(self.pool_size(top))
+
+    def hints(self, offsets: Ints) -> Ints:
+        """`offsets`, by row of the problem, as hints for the packing."""
+        chosen = offsets[self.rows]
+        return np.where((chosen == NONE) | (chosen > UNLIMITED // 4), NONE, chosen // self.unit)
+
+
+def reduce(problem: Problem, boxes: Boxes, pool_index: int, rows: Ints) -> Reduction:
+    """Reduce the non-empty buffers `rows`, ascending, whose `boxes` are among those given.
+
+    With NONE for `pool_index` they go to an imaginary pool with no alignment, pins or reserved ranges.
+    """
+    pool = Pool("") if pool_index == NONE else problem.pools[pool_index]
+    rows, boxes, hull, spans = _in_section_order(problem, boxes, rows)
+    position = np.full(len(problem), NONE)
+    position[rows] = np.arange(len(rows))
+    reach, pin = problem.size[rows], problem.columns.offset[rows]
+    if pool_index == NONE:
+        alignment, pin = np.ones(len(rows), np.int64), np.full(len(rows), NONE)
+    else:
+        alignment = problem.alignment_in(pool_index)[rows]
+    phase = -pool.base % alignment
+    reserved = np.array(merged_ranges(pool.reserved), np.int64).reshape(-1, 2)
+
+    # Everything starts on a multiple of `grain`, so nothing can use the bytes up to the next one.
+    grain = int(alignment.min())
+    grain = grain if grain == 1 else _common_factor(alignment, phase, boxes.lo, reserved[:, 0])
+    size, hi, reserved = round_up(reach, grain), round_up(boxes.hi, grain), round_up(reserved, grain)
+    reach = round_up(reach, math.gcd(grain, pool.alignment))
+    conflicts = _conflicts(problem, boxes, rows, position, grain)
+    handovers = _handovers(problem, position, hull, size, grain)
+
+    amounts = reach, size, hi, boxes.lo, phase, pin[pin != NONE], reserved
+    unit = _unit(_common_factor(*amounts, conflicts[:, 2:], handovers[:, 2:]), alignment)
+    size = size // unit
+    shapes = Shapes(group_starts(position[boxes.owner], len(rows)), *spans, boxes.lo // unit, hi // unit)
+    scale = np.array([1, 1, unit, unit])
+    packing = Packing(
+        *hull,
+        size=size,
+        reach=reach // unit,
+        alignment=np.maximum(alignment // unit, 1),
+        phase=phase // unit,
+        pin=pin // unit,  # NONE stays NONE.
+        reserved=reserved // unit,
+        sections=int(hull[1].max()),
+        shapes=shapes,
+        separations=Separations.of_pairs(conflicts // scale, len(rows)),
+    )
+    return Reduction(problem, pool, pool_index, rows, unit, packing, handovers // scale, boxes)
+
+
+def _in_section_order(
+    problem: Problem, boxes: Boxes, rows: Ints
+) -> tuple[Ints, Boxes, tuple[Ints, Ints], tuple[Ints, Ints]]:
+    """The rows and their boxes by first section, then the sections of each hull and of each box."""
+    if len(rows) < len(problem):
+        chosen = np.zeros(len(problem), bool)
+        chosen[rows] = True
+        boxes = boxes.take(chosen[boxes.owner])
+    first, stop = to_sections(boxes.start, boxes.stop)
+    if not (problem.columns.gaps or len(boxes.owner) > len(rows)):
+        order = first.argsort(kind="stable")
+        boxes, spans = boxes.take(order), (first[order], stop[order])
+        return boxes.owner, boxes, spans, spans
+    # A buffer that gaps leave with no box gets a hull in the first section.
+    hull_first, hull_stop = np.zeros(len(problem), np.int64), np.ones(len(problem), np.int64)
+    hull_first[boxes.owner] = UNLIMITED
+    np.minimum.at(hull_first, boxes.owner, first)
+    np.maximum.at(hull_stop, boxes.owner, stop)
+    rows = rows[hull_first[rows].argsort(kind="stable")]
+    order = hull_first[boxes.owner].argsort(kind="stable")
+    return rows, boxes.take(order), (hull_first[rows], hull_stop[rows]), (first[order], stop[order])
+
+
+def _conflicts(problem: Problem, boxes: Boxes, rows: Ints, position: Ints, grain: int) -> Ints:
+    """Rows of buffer, partner, below, above: see `Separations`."""
+    sides = problem.links.conflicts
+    if problem.columns.gaps:
+        sides = np.concatenate([sides, _never_whole_against_read_only(problem, boxes, rows)])
+    if not len(sides):
+        return NO_PAIRS
+    owner, lo, hi = sides.T
+    below, above = (lo[1] - hi[0]) // grain * grain, round_up(hi[1] - lo[0], grain)
+    pairs = np.column_stack([position[owner[0]], position[owner[1]], below, above])
+    return np.compress((pairs[:, :2] != NONE).all(axis=1), pairs, axis=0)
+
+
+def _never_whole_against_read_only(problem: Problem, boxes: Boxes, rows: Ints) -> Ints:
+    """A read-only buffer also keeps clear of bytes that no box of another buffer ever holds."""
+    whole = boxes.owner[boxes.hi - boxes.lo == problem.size[boxes.owner]]
+    partial, constants = np.setdiff1d(rows, whole), rows[problem.columns.read_only[rows]]
+    owner = np.column_stack([np.repeat(partial, len(constants)), np.tile(constants, len(partial))])
+    return np.stack([owner, np.zeros_like(owner), problem.size[owner]], axis=-1)
+
+
+def _handovers(problem: Problem, position: Ints, hull: tuple[Ints, Ints], size: Ints, grain: int) -> Ints:
+    """The hand-overs that can take effect here, with their ranges cut to where the two would overlap."""
+    if not problem.links.handovers or not problem.timeline:
+        return NO_PAIRS
+    listed = [(*h[:3], UNLIMITED if h.most is None else h.most) for h in problem.links.handovers]
+    table = np.array(listed, np.int64)
+    usable = (position[table[:, :2]] != NONE) & ~problem.columns.read_only[table[:, :2]]
+    table = table[usable.all(axis=1)]
+    output, source = position[table[:, 0]], position[table[:, 1]]
+    least = np.maximum(round_up(table[:, 2], grain), -size[source])
+    most = np.minimum(table[:, 3] // grain * grain, size[output])
+    first, stop = hull
+    meet = (first[output] == stop[source] - 1) & (least <= most) & (least < size[output])
+    return np.column_stack([output, source, least, most]).compress(meet, axis=0)
+
+
+def _common_factor(*quantities: Ints) -> int:
+    factor = 0
+    for values in quantities:
+        if values.size and factor != 1 and (not factor or np.count_nonzero(values % factor)):
+            factor = int(np.gcd.reduce(values, axis=None, initial=factor))
+    return factor
+
+
+def _unit(factor: int, alignment: Ints) -> int:
+    """The greatest divisor of `factor` that each alignment either divides or is a multiple of."""
+    while factor > 1 and np.count_nonzero(awkward := (factor % alignment != 0) & (alignment % factor != 0)):
+        factor = math.gcd(factor, int(alignment[awkward.argmax()]))
+    return factor

@@ -1,0 +1,99 @@
+"""Drives the valley search on one stretch of time: at the goal, and stepwise down from the best plan."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from memplan.heuristics.arrays import UNLIMITED, Floats, Ints
+from memplan.heuristics.packing import Packing
+from memplan.solver.budget import Budget, Run
+from memplan.solver.search.kernel import FOUND, REFUTED, advance
+from memplan.solver.search.state import BY_BULK, LEAST_SLACK, LOWEST_FIRST, SAVED, Search, lay_out, new_search
+
+MAX_BUFFERS = 6_000
+"""Past this, one dive takes longer than many skyline runs, which then do better."""
+
+_SHORTEST_SLICE, _LONGEST_SLICE = 300_000, 20_000_000
+_CALL = 20_000
+"""The work that a call from Python amounts to."""
+
+_THREADED_FROM = 5_000_000
+"""Waking a second thread takes longer than many problems do."""
+
+_AT_GOAL_ONLY = 40_000_000
+"""Most problems that can meet their bound do so within this work. After it, one slice in five tries."""
+
+_AFRESH = np.array([LOWEST_FIRST]), np.array([LOWEST_FIRST + BY_BULK, LOWEST_FIRST, 0])
+FROM_BEST = SAVED + np.array([0, LOWEST_FIRST, LEAST_SLACK, BY_BULK, LOWEST_FIRST + BY_BULK])
+
+
+class Round(NamedTuple):
+    offsets: Ints
+    """The best plan so far."""
+    refuted: int
+    """The highest top that was shown to be too low, or -1."""
+    work: int
+
+
+class Descent:
+    def __init__(self, packing: Packing, run: Run, offsets: Ints, length: Floats | None = None) -> None:
+        self.packing = packing
+        self.run = run
+        self.layout = lay_out(
+            packing, (packing.stop - packing.first).astype(float) if length is None else length
+        )
+        self.searches: dict[tuple[int, bool], Search] = {}
+        self.best = offsets
+        self.refuted = -1
+        self.work = 0
+        self.rounds = 0
+        self.stalled = 0
+        """Rounds since the last better plan."""
+
+    def run_to(self, goal: int, budget: Budget) -> None:
+        while self.packing.top(self.best) > max(goal, self.refuted + 1) and not budget.is_spent:
+            budget.spend(self.round(goal).work)
+
+    def round(self, goal: int, top: int = UNLIMITED) -> Round:
+        """One slice of work in each lane. `top` is that of the best plan known elsewhere."""
+        goal = max(goal, self.refuted + 1)
+        work = min(max(_SHORTEST_SLICE, self.work // 8), _LONGEST_SLICE)
+        jobs = [partial(self._lane, lane, goal, top, work) for lane in range(self.run.lanes)]
+        if self.work >= _THREADED_FROM:
+            rounds = self.run.side_by_side(jobs)
+        else:
+            rounds = [jobs[0]()]
+            rounds += [jobs[1]()] if self.packing.top(rounds[0].offsets) > goal else []
+        best = min((self.best, *(r.offsets for r in rounds)), key=self.packing.top)
+        self.stalled = self.stalled + 1 if best is self.best and self.work >= _AT_GOAL_ONLY else 0
+        self.best, self.refuted = best, max(self.refuted, *(r.refuted for r in rounds))
+        work = max(r.work for r in rounds) + 3 * _CALL
+        self.work += work
+        self.rounds += 1
+        return Round(best, self.refuted, work)
+
+    def _lane(self, lane: int, goal: int, top: int, work: int) -> Round:
+        at_goal = self.work < _AT_GOAL_ONLY or (self.rounds * self.run.lanes + lane) % 5 == 0
+        if (lane, at_goal) not in self.searches:
+            seed = (self.run.seed * 1009 + 2 * lane + at_goal) % UNLIMITED
+            self.searches[lane, at_goal] = new_search(self.packing, self.best, seed)
+        search = self.searches[lane, at_goal]
+        best, top, refuted, spent = self.best, min(top, self.packing.top(self.best)), -1, 0
+        while spent < work and goal < top:
+            if at_goal:
+                capacity, styles = goal + (top - goal) // 2 * (refuted >= 0), _AFRESH[lane % 2]
+            else:  # Long strides while they succeed, down to single units.
+                capacity, styles = (
+                    top - max(1, (top - goal) >> (3 + lane % 2 + self.stalled // 2)),
+                    FROM_BEST,
+                )
+                search.best[:] = best
+            verdict, more = advance(self.packing, self.layout, search, capacity, styles, work - spent)
+            spent += more + _CALL
+            if verdict == FOUND:
+                best = search.offset.copy()
+                top = self.packing.top(best)
+            elif verdict == REFUTED:
+                refuted, goal = capacity, capacity + 1
+        return Round(best, refuted, spent)

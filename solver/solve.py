@@ -1,0 +1,189 @@
+"""`solve`: runs a method, and turns what it found into a plan or a verdict."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Integral, Real
+
+from memplan.heuristics.clock import now
+from memplan.solver import infeasibility
+from memplan.solver.assignment.incumbent import Incumbent, overflow
+from memplan.solver.budget import WORK_PER_SECOND, Budget, Progress, Run
+from memplan.solver.methods import METHODS, Method, UserHeuristic, find_method
+from memplan.solver.model.errors import (
+    Explanation,
+    Infeasible,
+    Interrupted,
+    InvalidInput,
+    InvalidPlan,
+    Undecided,
+    warn_of_own_fault,
+)
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.problem import Problem, without_capacities
+from memplan.solver.model.units import format_bytes
+from memplan.solver.verifier.sweep import load_kernel
+
+_WORK_PER_EFFORT = 3 * WORK_PER_SECOND
+_MOST_WORKERS = 8
+_WORK_TO_EXPLAIN = WORK_PER_SECOND // 2
+
+
+def method_names() -> list[str]:
+    return list(METHODS)
+
+
+def solve(
+    problem: Problem,
+    method: str | UserHeuristic = "auto",
+    minimize: bool = True,
+    effort: float = 1,
+    time_limit: float | None = None,
+    workers: int | None = None,
+    seed: int = 0,
+    progress: Callable[[Progress], None] | None = None,
+) -> Plan:
+    """Place every buffer, at the least cost and then the least peak. The plan is verified.
+
+    `method` is "auto", "cpsat", "greedy", a heuristic's name, or a function from the problem to
+    offsets or to a `Plan`. With `minimize=False`, the first plan that fits is returned.
+
+    The budget is counted in work, so the same input and options always give the same plan;
+    `effort=1` is about 3 s. `time_limit`, in seconds, replaces it by the clock. A proof ends the
+    search at once.
+
+    Raises `Infeasible` if it is proved that nothing fits, and `Undecided` if nothing was found to.
+    """
+    if not isinstance(problem, Problem):
+        raise InvalidInput(
+            f"solve takes a Problem, not a {type(problem).__name__}. To load a file, use read."
+        )
+    run = _new_run(minimize, effort, time_limit, workers, seed, progress)
+    run.budget.deadline -= _seconds_to_finish(problem)
+    chosen = find_method(method)
+    load_kernel()
+    try:
+        if fault := infeasibility.unreachable(problem) or infeasibility.bad_pin(problem):
+            raise Infeasible(_with_remedy(fault, problem, None, run))
+        best = _attempt(problem, chosen, run, may_retry=not callable(method))
+        if run.interrupted:
+            raise Interrupted(_finish(best) if best.fits else None)
+        if best.fits:
+            return _finish(best)
+        if best.is_infeasible:
+            raise Infeasible(_explain(best))
+        raise _undecided(best)
+    finally:
+        run.close()
+
+
+def _new_run(
+    minimize: bool,
+    effort: float,
+    time_limit: float | None,
+    workers: int | None,
+    seed: int,
+    progress: Callable[[Progress], None] | None,
+) -> Run:
+    for name, amount in ("effort", effort), ("time_limit", 0 if time_limit is None else time_limit):
+        if not isinstance(amount, Real) or not 0 <= amount < math.inf:
+            raise InvalidInput(f"{name} is {amount!r}. Give a number, 0 or more.")
+    for name, count, least in ("workers", 1 if workers is None else workers, 1), ("seed", seed, 0):
+        if not isinstance(count, Integral) or count < least:
+            raise InvalidInput(f"{name} is {count!r}. Give a whole number, {least} or more.")
+    if time_limit is None:
+        budget = Budget(work=effort * _WORK_PER_EFFORT)
+    else:
+        budget = Budget(deadline=now() + time_limit)
+    threads = min(int(workers or os.cpu_count() or 1), _MOST_WORKERS)
+    return Run(budget, bool(minimize), int(seed), threads, progress)
+
+
+def _seconds_to_finish(problem: Problem) -> float:
+    """About what must follow a time limit: verifying, and with several pools the pass under way."""
+    return len(problem) * (5e-7 if len(problem.pools) == 1 else 4e-6)
+
+
+def _attempt(problem: Problem, method: Method, run: Run, may_retry: bool = True) -> Incumbent:
+    """Should an engine's plan fail the verifier, start over and verify every candidate."""
+    best, work = Incumbent(problem, run), run.budget.work
+    try:
+        method(best)
+    except InvalidPlan as fault:
+        if run.wary or not may_retry:
+            raise
+        warn_of_own_fault(f"an invalid plan. {fault}")
+        run.wary, run.budget.work = True, work
+        return _attempt(problem, method, run)
+    return best
+
+
+def _finish(best: Incumbent) -> Plan:
+    plan = best.plan
+    assert plan is not None
+    cost_bound = best.cost_bound
+    # The bound on the peak is for the plans of least cost, so a dearer plan may lie below it.
+    lower_bound = best.peak_bound if best.peak_bound <= plan.peak else 0
+    return replace(
+        plan,
+        status="optimal" if (cost_bound, lower_bound) == (plan.cost, plan.peak) else "feasible",
+        cost_bound=cost_bound,
+        lower_bound=lower_bound,
+        engine=best.engine,
+        seconds=now() - best.run.started,
+    )
+
+
+def _aside(problem: Problem, run: Run, budget: Budget, minimize: bool) -> Incumbent:
+    """Solve a side question within `budget`, on the run's threads."""
+    side = replace(run, budget=budget, minimize=minimize, progress=None)
+    side.threads = run.threads
+    best = _attempt(problem, METHODS["auto"], side)
+    if side.interrupted:
+        raise Interrupted
+    budget.spend(1_000_000 + 1_000 * len(problem))
+    return best
+
+
+def _budget_to_explain(run: Run) -> Budget:
+    return Budget(_WORK_TO_EXPLAIN, max(run.budget.deadline, now() + 0.1))
+
+
+def _explain(best: Incumbent) -> Explanation:
+    run, budget = best.run, _budget_to_explain(best.run)
+
+    def is_infeasible(part: Problem) -> bool:
+        return _aside(part, run, budget.portion(0.1), minimize=False).is_infeasible
+
+    cause: Explanation | None = infeasibility.overload(best)
+    if cause is None:  # Among fewer buffers, an overload of just their pools may show.
+        culprits = infeasibility.culprits(best.problem, is_infeasible, budget)
+        cause = infeasibility.overload(Incumbent(culprits, run)) or infeasibility.fragmentation(culprits)
+    return _with_remedy(cause, best.problem, best.plan, run)
+
+
+def _with_remedy(cause: Explanation, problem: Problem, nearest: Plan | None, run: Run) -> Explanation:
+    """Add the capacities of the plan that misses by least, if any plan does."""
+    uncapped = without_capacities(problem)
+    if infeasibility.unreachable(uncapped) or infeasibility.bad_pin(uncapped):
+        return cause
+    plans = [nearest, _aside(uncapped, run, _budget_to_explain(run), minimize=True).plan]
+    plan = min(filter(None, plans), key=lambda plan: overflow(plan, problem))
+    budget = _budget_to_explain(run).portion(0.4)
+
+    def fit(relaxed: Problem) -> Plan | None:
+        best = _aside(relaxed, run, budget.portion(0.1), minimize=False)
+        return best.plan if best.fits else None
+
+    return replace(cause, sufficient=infeasibility.sufficient_capacities(problem, plan, fit, budget))
+
+
+def _undecided(best: Incumbent) -> Undecided:
+    assert best.plan is not None
+    return Undecided(
+        "No plan that fits was found, nor a proof that there is none. The nearest is "
+        f"{format_bytes(overflow(best.plan, best.problem))} over capacity. "
+        "Raise the effort or the time limit, use the method 'auto', or add capacity.",
+        replace(best.plan, problem=best.uncapped, engine=best.engine),
+    )
