@@ -13,7 +13,7 @@ import memplan as mp
 from experiments.generators import GENERATORS, Trace, sliced_packing
 from experiments.scenarios import SCENARIOS
 from memplan.comparison import FAILURES, outcome_of, timed_warm
-from memplan.solver.model.errors import DAWN, DUSK
+from memplan.solver.model.errors import MAX_STEP, MIN_STEP
 
 SUPERMALLOC_THREADS = (
     6  # With its default of one per core, it tries too few bounds at once on a small machine.
@@ -29,7 +29,7 @@ def load_trace(problem: str, seed: int) -> Trace:
     if generator in GENERATORS:
         return GENERATORS[generator](int(buffers), seed)
     columns = mp.read(problem).columns
-    steps = np.concatenate([columns.start[columns.start != DAWN], columns.stop[columns.stop != DUSK]])
+    steps = np.concatenate([columns.start[columns.start != MIN_STEP], columns.stop[columns.stop != MAX_STEP]])
     first, last = (steps.min(), steps.max()) if len(steps) else (0, 1)
     trace = Trace(columns.start.clip(first) - first, columns.stop.clip(None, last) - first, columns.size)
     return trace.take(np.flatnonzero(~columns.read_only & (columns.size > 0))).disguised(seed)

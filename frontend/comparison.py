@@ -174,13 +174,13 @@ def outcome_of(solve: Callable[[], Plan]) -> Plan | Exception:
         return failure
 
 
-def _judge(outcome: Plan | Exception, rivals: Collection[Plan]) -> dict[str, Any]:
+def _judge(outcome: Plan | Exception, all_plans: Collection[Plan]) -> dict[str, Any]:
     """A bound that one method proved holds for the plans of all."""
     if not isinstance(outcome, Plan):
         return {"status": FAILURES[type(outcome)], "note": str(outcome).partition("\n")[0]}
-    value, bound = outcome.cost, max(plan.cost_bound for plan in rivals)
+    value, bound = outcome.cost, max(plan.cost_bound for plan in all_plans)
     if value == bound:
-        value, bound = outcome.peak, max(plan.lower_bound for plan in rivals)
+        value, bound = outcome.peak, max(plan.lower_bound for plan in all_plans)
     gap = 0.0 if value == bound else (value - bound) / bound if bound else math.inf
     status = "feasible" if gap else "optimal"
     return {"size": outcome.peak, "cost": outcome.cost, "gap": gap, "status": status, "note": ""}

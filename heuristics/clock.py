@@ -23,7 +23,7 @@ def discount(since: float) -> None:
     _paused, _paused_until = _paused + until - max(since, _paused_until), until
 
 
-def carry_on() -> None:
+def no_checkpoint() -> None:
     """The checkpoint of a placement that must finish."""
 
 
@@ -32,7 +32,7 @@ Argument = TypeVar("Argument")
 Result = TypeVar("Result")
 
 
-def shielded(function: Callable[[Argument], Result], argument: Argument) -> Result:
+def uninterruptible(function: Callable[[Argument], Result], argument: Argument) -> Result:
     """Call `function` on another thread. Ctrl-C ends the wait for it, but not the call.
 
     Inside LLVM's callbacks, or while an extension module loads, a `KeyboardInterrupt` turns into

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Ints
-from memplan.heuristics.clock import Checkpoint, carry_on
-from memplan.heuristics.jit import kernel, step
+from memplan.heuristics.clock import Checkpoint, no_checkpoint
+from memplan.heuristics.jit import inline_kernel, kernel
 from memplan.heuristics.packing import Packing, lowest_allowed
 
 _FAN = 8
@@ -53,7 +53,7 @@ def place_in_order(
     fit: Fit = Fit.FIRST,
     capacity: int = UNLIMITED,
     preferred: Ints | None = None,
-    checkpoint: Checkpoint = carry_on,
+    checkpoint: Checkpoint = no_checkpoint,
 ) -> Placed:
     """Place the pinned buffers, then those in `order`. A free `preferred` offset is taken as it is."""
     is_pinned = packing.pin != NONE
@@ -110,7 +110,7 @@ def _place(
     return done, work, False
 
 
-@step
+@inline_kernel
 def _choose(
     packing: Packing,
     occupancy: _Occupancy,
@@ -121,7 +121,7 @@ def _choose(
     preferred: int,
 ) -> tuple[int, int]:
     """The offset for `buffer`, or NONE, and the work that it took."""
-    latest = capacity - packing.reach[buffer]
+    latest = capacity - packing.size[buffer]
     level, limit, work = preferred, min(preferred, latest), 0
     best, least_slack = NONE, UNLIMITED + 1
     for attempt in range(int(preferred == NONE), 2):
@@ -148,7 +148,7 @@ def _choose(
     return best, work
 
 
-@step
+@inline_kernel
 def _touched_lists(occupancy: _Occupancy, first: int, stop: int, writing: bool) -> int:
     """Fill `nodes` with the lists that a box over `[first, stop)` must read, or join."""
     nodes, count = occupancy.nodes, 0
@@ -171,7 +171,7 @@ def _touched_lists(occupancy: _Occupancy, first: int, stop: int, writing: bool) 
     return count
 
 
-@step
+@inline_kernel
 def _open_cursors(packing: Packing, occupancy: _Occupancy, buffer: int) -> int:
     shapes, cursors, count = packing.shapes, occupancy.cursors, 0
     for box in range(shapes.begin[buffer], shapes.begin[buffer + 1]):
@@ -185,7 +185,7 @@ def _open_cursors(packing: Packing, occupancy: _Occupancy, buffer: int) -> int:
     return count
 
 
-@step
+@inline_kernel
 def _clear_lists(occupancy: _Occupancy, lists: int, level: int) -> tuple[int, int]:
     """Lift `level` past each list in turn. If it stays, it is free, and so is the returned slack above."""
     cursors, ranges, slack = occupancy.cursors, occupancy.ranges, UNLIMITED
@@ -200,7 +200,7 @@ def _clear_lists(occupancy: _Occupancy, lists: int, level: int) -> tuple[int, in
     return level, slack
 
 
-@step
+@inline_kernel
 def _slack_to_partners(packing: Packing, offsets: Ints, buffer: int, level: int) -> int:
     separations, slack = packing.separations, UNLIMITED
     for entry in range(separations.begin[buffer], separations.begin[buffer + 1]):
@@ -210,7 +210,7 @@ def _slack_to_partners(packing: Packing, offsets: Ints, buffer: int, level: int)
     return slack
 
 
-@step
+@inline_kernel
 def _highest(packing: Packing, occupancy: _Occupancy, offsets: Ints, buffer: int, lists: int) -> int:
     cursors, separations, level = occupancy.cursors, packing.separations, 0
     for index in range(lists):
@@ -221,7 +221,7 @@ def _highest(packing: Packing, occupancy: _Occupancy, offsets: Ints, buffer: int
     return level
 
 
-@step
+@inline_kernel
 def _occupy(packing: Packing, occupancy: _Occupancy, buffer: int, offset: int) -> bool:
     """Record the buffer's boxes. False if `ranges` filled up; repeating the call later does no harm."""
     shapes = packing.shapes
@@ -234,7 +234,7 @@ def _occupy(packing: Packing, occupancy: _Occupancy, buffer: int, offset: int) -
     return True
 
 
-@step
+@inline_kernel
 def _add_range(occupancy: _Occupancy, node: int, lo: int, hi: int) -> bool:
     lists, ranges = occupancy.lists, occupancy.ranges
     if lists[node, 1] == lists[node, 2] and not _grow(occupancy, node):
@@ -253,7 +253,7 @@ def _add_range(occupancy: _Occupancy, node: int, lo: int, hi: int) -> bool:
     return True
 
 
-@step
+@inline_kernel
 def _grow(occupancy: _Occupancy, node: int) -> bool:
     lists, fresh = occupancy.lists, occupancy.used[0]
     room = max(2, 2 * lists[node, 2])
@@ -265,7 +265,7 @@ def _grow(occupancy: _Occupancy, node: int) -> bool:
     return True
 
 
-@step
+@inline_kernel
 def _move(ranges: Ints, source: int, target: int, count: int) -> None:
     if source != target:
         for done in range(count):

@@ -15,7 +15,7 @@ from numba.core import serialize
 from numba.core.dispatcher import Dispatcher
 
 from memplan.heuristics import clock
-from memplan.heuristics.clock import shielded
+from memplan.heuristics.clock import uninterruptible
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,7 +37,7 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def step(function: Function) -> Function:
+def inline_kernel(function: Function) -> Function:
     """Like `kernel`, for a function that allocates nothing and that only kernels call.
 
     Without reference counting, passing a tuple of arrays costs nothing; with it, a call pays two
@@ -89,7 +89,7 @@ def _files_called(function: Callable[..., Any], files: set[str]) -> set[str]:
 
 def _compile_off_the_clock(dispatcher: Any, compile_for: Callable[[Any], Any], signature: Any) -> Any:
     started = perf_counter()
-    entry_point = shielded(compile_for, signature)
+    entry_point = uninterruptible(compile_for, signature)
     if dispatcher.stats.cache_misses:
         clock.discount(started)
     return entry_point

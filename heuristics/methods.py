@@ -19,7 +19,7 @@ _SKYLINE_RUNS = 32
 def first_fit(task: Task, fit: Fit = Fit.FIRST) -> Ints:
     """Largest first, ties in the problem's order, each into the lowest gap that fits."""
     by_row = np.argsort(task.row)
-    order = by_row[largest_first(task.packing.reach[by_row])]
+    order = by_row[largest_first(task.packing.size[by_row])]
     return place_in_order(task.packing, order, fit, task.capacity).offsets
 
 
@@ -39,7 +39,7 @@ def skyline(task: Task) -> Ints:
         best = min(best, next(runs).offsets, key=packing.top)
     if packing.top(best) <= task.capacity:
         return best
-    return place_on_skyline(packing, packing.size.astype(float), task.capacity).offsets
+    return place_on_skyline(packing, packing.padded_size.astype(float), task.capacity).offsets
 
 
 HEURISTICS: Mapping[str, Heuristic] = {

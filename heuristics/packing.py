@@ -6,7 +6,7 @@ import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
 from memplan.heuristics.intervals import group_starts, to_sections
-from memplan.heuristics.jit import step
+from memplan.heuristics.jit import inline_kernel
 
 NO_PAIRS = np.empty((0, 4), np.int64)
 
@@ -72,14 +72,14 @@ class Separations(NamedTuple):
 class Packing(NamedTuple):
     """Buffers in ascending order of `first`, none of them empty.
 
-    `first`, `stop` and `size` are the hull around a buffer's `shapes`. An engine that places hulls
-    gives valid plans, but can only prove things where every buffer fills its hull.
+    `first`, `stop` and `padded_size` are the bounding box around a buffer's `shapes`. An engine that places
+    bounding boxes gives valid plans, but can only prove things where every buffer fills its own.
     """
 
     first: Ints  # by buffer: first section
     stop: Ints  # by buffer: one past the last section
-    size: Ints  # by buffer: with the padding that nothing else could use
-    reach: Ints  # by buffer: without it; the pool must hold offset + reach
+    padded_size: Ints  # by buffer: with the padding that nothing else could use
+    size: Ints  # by buffer: without it; the pool must hold offset + size
     alignment: Ints  # by buffer: offset % alignment == phase
     phase: Ints
     pin: Ints  # by buffer: its fixed offset, or NONE
@@ -88,39 +88,52 @@ class Packing(NamedTuple):
     shapes: Shapes
     separations: Separations
 
+    @classmethod
+    def of_rectangles(cls, first: Ints, stop: Ints, size: Ints, pin: Ints) -> "Packing":
+        """Returns the packing of solid rectangles, some of them pinned, under no other rule."""
+        ones, zeros, reserved = np.ones_like(size), np.zeros_like(size), np.empty((0, 2), np.int64)
+        shapes, separations = Shapes.solid(first, stop, size), Separations.of_pairs(NO_PAIRS, len(size))
+        return cls(first, stop, size, size, ones, zeros, pin, reserved, int(stop.max()), shapes, separations)
+
     def top(self, offsets: Ints) -> int:
         """The pool size that `offsets` need."""
-        return int((offsets + self.reach).max(initial=0, where=offsets != NONE))
+        return int((offsets + self.size).max(initial=0, where=offsets != NONE))
 
     def room_below(self, top: int) -> int:
         """The units under `top` that are not reserved."""
         return top - int(np.diff(self.reserved.clip(max=top)).sum())
 
-    def stretches(self) -> Ints:
-        """The buffers that begin a stretch of time which no rule links to an earlier one, then the count."""
-        count = len(self.size)
+    def components(self) -> Ints:
+        """Returns the first buffer of each component, and then the count of buffers.
+
+        A component is a span of time that no lifetime or rule links to the time before it.
+        """
+        count = len(self.padded_size)
         if len(self.separations.partner):
             return np.array([0, count])
         is_cut = np.ones(count + 1, bool)
         is_cut[1:-1] = np.maximum.accumulate(self.stop)[:-1] <= self.first[1:]
         return is_cut.nonzero()[0]
 
-    def hulls(self) -> "Packing":
-        return self._replace(shapes=Shapes.solid(self.first, self.stop, self.size))
+    def bounding_boxes(self) -> "Packing":
+        return self._replace(shapes=Shapes.solid(self.first, self.stop, self.padded_size))
 
     def take(self, buffers: Ints) -> "Packing":
         """Some of the buffers, in ascending order, with only the sections that they need."""
-        if len(buffers) == len(self.size):
+        if len(buffers) == len(self.padded_size):
             return self
         boxes, counts = _entries(self.shapes.begin, buffers)
         ends = [self.first[buffers], self.stop[buffers], self.shapes.first[boxes], self.shapes.stop[boxes]]
         if len(boxes) == len(buffers) and all(map(np.array_equal, ends[:2], ends[2:])):
             ends = 2 * list(to_sections(*ends[:2]))
-        else:  # Hulls and boxes must share one numbering.
+        else:  # Bounding boxes and boxes must share one numbering.
             ends = [np.unique(np.concatenate(ends)).searchsorted(end) for end in ends]
         first, stop, box_first, box_stop = ends
         return self._replace(
-            **{key: getattr(self, key)[buffers] for key in ("size", "reach", "alignment", "phase", "pin")},
+            **{
+                key: getattr(self, key)[buffers]
+                for key in ("padded_size", "size", "alignment", "phase", "pin")
+            },
             first=first,
             stop=stop,
             sections=int(stop.max()),
@@ -141,20 +154,20 @@ def _entries(begin: Ints, buffers: Ints) -> tuple[Ints, Ints]:
     return np.repeat(begin[buffers + 1] - counts.cumsum(), counts) + np.arange(counts.sum()), counts
 
 
-@step
+@inline_kernel
 def aligned(packing: Packing, buffer: int, level: int) -> int:
     alignment = packing.alignment[buffer]
     return level if alignment == 1 else level + (packing.phase[buffer] - level) % alignment
 
 
-@step
+@inline_kernel
 def lowest_allowed(packing: Packing, offsets: Ints, buffer: int, level: int) -> int:
     """The first aligned offset from `level` up that clears reserved ranges and placed partners."""
     reserved, separations = packing.reserved, packing.separations
     while True:
         level = tried = aligned(packing, buffer, level)
         for index in range(len(reserved)):
-            if reserved[index, 0] - packing.reach[buffer] < level < reserved[index, 1]:
+            if reserved[index, 0] - packing.size[buffer] < level < reserved[index, 1]:
                 level = reserved[index, 1]
         for entry in range(separations.begin[buffer], separations.begin[buffer + 1]):
             other = offsets[separations.partner[entry]]

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Floats, Ints
-from memplan.heuristics.clock import Checkpoint, carry_on
+from memplan.heuristics.clock import Checkpoint, no_checkpoint
 from memplan.heuristics.first_fit import Placed, place_in_order
 from memplan.heuristics.intervals import section_totals, span_totals
 from memplan.heuristics.packing import Packing
@@ -20,22 +20,22 @@ _RUNS_PER_SETTLING = 4
 
 
 def skyline_runs(
-    packing: Packing, goal: int, seed: int, lane: int = 0, checkpoint: Checkpoint = carry_on
+    packing: Packing, goal: int, seed: int, stream: int = 0, checkpoint: Checkpoint = no_checkpoint
 ) -> Iterator[Placed]:
-    """Endless skyline plans: fixed priorities first, then reweighted ones. Two lanes open differently."""
+    """Endless skyline plans: fixed priorities first, then reweighted ones. Two streams open differently."""
     first, stop = packing.first, packing.stop
-    length, size = (stop - first).astype(float), packing.size.astype(float)
+    length, size = (stop - first).astype(float), packing.padded_size.astype(float)
 
     def run(priority: Floats) -> Placed:
         offsets, work = place_on_skyline(packing, priority, checkpoint=checkpoint)
         return Placed(offsets, work + _OVERHEAD + _PER_BUFFER * len(offsets))
 
-    yield run(length + size / (size.max() + 1) if lane % 2 else length * size)
-    load = section_totals(first, stop, packing.size, packing.sections)
+    yield run(length + size / (size.max() + 1) if stream % 2 else length * size)
+    load = section_totals(first, stop, packing.padded_size, packing.sections)
     tightness = load / load.max()
-    for power in (16,) if lane % 2 else (2, 128):
+    for power in (16,) if stream % 2 else (2, 128):
         yield run(weighted_length(packing, tightness**power))
-    random = np.random.default_rng([seed, lane])
+    random = np.random.default_rng([seed, stream])
     weight = tightness**8
     while True:
         priority = weighted_length(packing, weight) * size ** (0, 0.25, 0.5, 1)[random.integers(4)]
@@ -43,20 +43,20 @@ def skyline_runs(
             priority *= np.exp(noise * random.standard_normal(len(size)))
         placed = run(priority)
         yield placed
-        excess = np.clip(placed.offsets + packing.reach - max(goal, load.max()), 0, packing.size)
+        excess = np.clip(placed.offsets + packing.size - max(goal, load.max()), 0, packing.padded_size)
         overflow = section_totals(first, stop, excess, packing.sections)
         weight *= 1 + overflow / max(1, overflow.max())
         weight = np.maximum(weight / weight.max(), 1e-12)
 
 
 def first_fit_runs(
-    packing: Packing, goal: int, seed: int, lane: int = 0, checkpoint: Checkpoint = carry_on
+    packing: Packing, goal: int, seed: int, stream: int = 0, checkpoint: Checkpoint = no_checkpoint
 ) -> Iterator[Placed]:
     """Endless first-fit plans, for exact shapes and separations. What ends above `goal` moves forward."""
-    size, length = packing.size.astype(float), packing.stop - packing.first
+    size, length = packing.padded_size.astype(float), packing.stop - packing.first
     earliest, latest = np.linspace(2, 1, len(size)), np.linspace(1, 2, len(size))
-    openings = (size * length**0.1, earliest, size * length) if lane % 2 else (size, latest)
-    random = np.random.default_rng([seed, lane])
+    openings = (size * length**0.1, earliest, size * length) if stream % 2 else (size, latest)
+    random = np.random.default_rng([seed, stream])
     best_top, best_priority = UNLIMITED, size
     for run in range(UNLIMITED):
         priority = openings[run] if run < len(openings) else best_priority
@@ -65,7 +65,7 @@ def first_fit_runs(
             yield Placed(offsets, work + _OVERHEAD + 2 * _PER_BUFFER * len(offsets))
             if packing.top(offsets) <= best_top:
                 best_top, best_priority = packing.top(offsets), priority
-            over = offsets + packing.reach > goal
+            over = offsets + packing.size > goal
             priority = priority * np.exp(random.random(len(size)) * (over + 0.1) * random.random())
             priority /= priority.max()
 
@@ -88,7 +88,9 @@ def _settling(packing: Packing, offsets: Ints, checkpoint: Checkpoint) -> Iterat
     top = UNLIMITED
     while packing.top(offsets) < top:
         top = packing.top(offsets)
-        offsets, work = place_in_order(packing, largest_first(offsets + packing.size), checkpoint=checkpoint)
+        offsets, work = place_in_order(
+            packing, largest_first(offsets + packing.padded_size), checkpoint=checkpoint
+        )
         yield Placed(offsets, work + _OVERHEAD + 3 * _PER_BUFFER * len(offsets))
 
 
@@ -103,5 +105,5 @@ def largest_first(key: Ints | Floats) -> Ints:
 
 def from_hints(packing: Packing, hints: Ints) -> Placed:
     """Keep each hint that is free, lowest first, and fit the other buffers around them."""
-    order = np.lexsort((-packing.size, hints, hints == NONE))
+    order = np.lexsort((-packing.padded_size, hints, hints == NONE))
     return place_in_order(packing, order, preferred=hints)

@@ -1,7 +1,7 @@
 """The skyline greedy, in about n log n.
 
 Walk to a valley of the skyline. Put in the buffer of highest priority that lies wholly inside it;
-if there is none, raise the valley to its lower wall. Buffers are placed as their hulls.
+if there is none, raise the valley to its lower wall. Buffers are placed as their bounding boxes.
 """
 
 from typing import NamedTuple
@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Floats, Ints
-from memplan.heuristics.clock import Checkpoint, carry_on
+from memplan.heuristics.clock import Checkpoint, no_checkpoint
 from memplan.heuristics.first_fit import Placed
 from memplan.heuristics.intervals import group_starts
-from memplan.heuristics.jit import kernel, step
+from memplan.heuristics.jit import inline_kernel, kernel
 from memplan.heuristics.packing import Packing, aligned, lowest_allowed
 
 _TRIES = 32
@@ -23,11 +23,11 @@ _SLICE = 20_000_000
 
 
 class _Skyline(NamedTuple):
-    """Level stretches of sections."""
+    """Level segments of sections."""
 
-    height: Ints  # by a stretch's first section
-    stop_of: Ints  # by a stretch's first section
-    first_of: Ints  # by a stretch's stop section
+    height: Ints  # by a segment's first section
+    stop_of: Ints  # by a segment's first section
+    first_of: Ints  # by a segment's stop section
 
 
 class _Pins(NamedTuple):
@@ -48,7 +48,7 @@ class _Waiting(NamedTuple):
 
 
 def place_on_skyline(
-    packing: Packing, priority: Floats, capacity: int = UNLIMITED, checkpoint: Checkpoint = carry_on
+    packing: Packing, priority: Floats, capacity: int = UNLIMITED, checkpoint: Checkpoint = no_checkpoint
 ) -> Placed:
     """Place the buffers whose `priority` is 0 or more, and that find room under `capacity`."""
     leaves = 1 << (len(priority) - 1).bit_length()
@@ -77,7 +77,7 @@ def _index_pins(packing: Packing) -> _Pins:
     box = np.zeros((2 * leaves, 4), np.int64)
     if len(pinned):
         pinned = pinned[packing.pin[pinned].argsort(kind="stable")]
-        corners = packing.first, packing.stop, packing.pin, packing.pin + packing.size
+        corners = packing.first, packing.stop, packing.pin, packing.pin + packing.padded_size
         box[:, ::2] = UNLIMITED
         box[leaves : leaves + len(pinned)] = np.column_stack([column[pinned] for column in corners])
     while leaves := leaves // 2:
@@ -98,7 +98,7 @@ def _fill(
     first: int,
     offsets: Ints,
 ) -> tuple[int, int]:
-    """Continue from the stretch at `first`, or begin if it is NONE. Returns where to go on, and the work."""
+    """Continue from the segment at `first`, or begin if it is NONE. Returns where to go on, and the work."""
     work = 1
     if first == NONE:
         _enlist(packing, waiting, priority)
@@ -108,7 +108,7 @@ def _fill(
         stop, floor = skyline.stop_of[first], skyline.height[first]
         pin = _pin_in_the_way(pins, first, stop, floor, floor + 1)
         if pin != NONE:
-            top = packing.pin[pin] + packing.size[pin]
+            top = packing.pin[pin] + packing.padded_size[pin]
             first = _cover(skyline, first, max(first, packing.first[pin]), min(stop, packing.stop[pin]), top)
             work += 100
             continue
@@ -116,15 +116,19 @@ def _fill(
         work += 20 + spent
         if buffer == NONE:
             skyline.height[first] = min(wall, level)
-        elif level + packing.reach[buffer] <= capacity:
+        elif level + packing.size[buffer] <= capacity:
             offsets[buffer] = level
             first = _cover(
-                skyline, first, packing.first[buffer], packing.stop[buffer], level + packing.size[buffer]
+                skyline,
+                first,
+                packing.first[buffer],
+                packing.stop[buffer],
+                level + packing.padded_size[buffer],
             )
     return (first if waiting.priority[1] >= 0 else NONE), work
 
 
-@step
+@inline_kernel
 def _choose(
     packing: Packing,
     waiting: _Waiting,
@@ -147,7 +151,7 @@ def _choose(
             break
         _update(waiting, buffer, UNLIMITED, -1.0)
         lowest = lowest_allowed(packing, offsets, buffer, floor)
-        top = lowest + packing.size[buffer]
+        top = lowest + packing.padded_size[buffer]
         pin = _pin_in_the_way(pins, packing.first[buffer], packing.stop[buffer], lowest, top)
         if pin == NONE and lowest == aligned(packing, buffer, floor):
             chosen, level = buffer, lowest
@@ -161,7 +165,7 @@ def _choose(
     return chosen, level, work
 
 
-@step
+@inline_kernel
 def _pin_in_the_way(pins: _Pins, first: int, stop: int, lo: int, hi: int) -> int:
     """The lowest pinned buffer that overlaps this box, or NONE."""
     box, node = pins.box, 1
@@ -177,7 +181,7 @@ def _pin_in_the_way(pins: _Pins, first: int, stop: int, lo: int, hi: int) -> int
     return NONE
 
 
-@step
+@inline_kernel
 def _descend(skyline: _Skyline, first: int) -> tuple[int, int]:
     """Walk downhill, merging level neighbours. Returns the valley's first section and its lower wall."""
     sections = len(skyline.height) - 1
@@ -187,9 +191,9 @@ def _descend(skyline: _Skyline, first: int) -> tuple[int, int]:
         left = skyline.height[before] if first else UNLIMITED
         right = skyline.height[stop] if stop < sections else UNLIMITED
         if first and left == floor:
-            first = _set_stretch(skyline, before, stop, floor)
+            first = _set_segment(skyline, before, stop, floor)
         elif stop < sections and right == floor:
-            _set_stretch(skyline, first, skyline.stop_of[stop], floor)
+            _set_segment(skyline, first, skyline.stop_of[stop], floor)
         elif left < floor:
             first = before
         elif right < floor:
@@ -198,24 +202,24 @@ def _descend(skyline: _Skyline, first: int) -> tuple[int, int]:
             return first, min(left, right)
 
 
-@step
+@inline_kernel
 def _cover(skyline: _Skyline, valley: int, first: int, stop: int, top: int) -> int:
     """Raise `[first, stop)` within `valley` to `top`."""
     valley_stop, floor = skyline.stop_of[valley], skyline.height[valley]
     if valley < first:
-        _set_stretch(skyline, valley, first, floor)
+        _set_segment(skyline, valley, first, floor)
     if stop < valley_stop:
-        _set_stretch(skyline, stop, valley_stop, floor)
-    return _set_stretch(skyline, first, stop, top)
+        _set_segment(skyline, stop, valley_stop, floor)
+    return _set_segment(skyline, first, stop, top)
 
 
-@step
-def _set_stretch(skyline: _Skyline, first: int, stop: int, height: int) -> int:
+@inline_kernel
+def _set_segment(skyline: _Skyline, first: int, stop: int, height: int) -> int:
     skyline.height[first], skyline.stop_of[first], skyline.first_of[stop] = height, stop, first
     return first
 
 
-@step
+@inline_kernel
 def _enlist(packing: Packing, waiting: _Waiting, priority: Floats) -> None:
     leaves = len(waiting.priority) // 2
     for buffer in range(len(priority)):
@@ -227,7 +231,7 @@ def _enlist(packing: Packing, waiting: _Waiting, priority: Floats) -> None:
         waiting.priority[node] = max(waiting.priority[2 * node], waiting.priority[2 * node + 1])
 
 
-@step
+@inline_kernel
 def _update(waiting: _Waiting, buffer: int, stop: int, priority: float) -> None:
     node = len(waiting.priority) // 2 + buffer
     while node and (waiting.least_stop[node] != stop or waiting.priority[node] != priority):
@@ -236,7 +240,7 @@ def _update(waiting: _Waiting, buffer: int, stop: int, priority: float) -> None:
         node >>= 1
 
 
-@step
+@inline_kernel
 def _best_inside(waiting: _Waiting, first: int, stop: int) -> tuple[int, int]:
     """The waiting buffer of highest priority within `[first, stop)`, and the nodes visited."""
     leaves, stack, depth = len(waiting.priority) // 2, waiting.stack, 0

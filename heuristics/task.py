@@ -7,10 +7,6 @@ from memplan.heuristics.arrays import Ints
 from memplan.heuristics.packing import Packing
 
 
-class Refusal(Exception):
-    """A heuristic cannot honour a rule or a size. The message completes "Method 'x' ..."."""
-
-
 @dataclass(frozen=True)
 class Task:
     """One pool to fill. Arrays are by buffer of `packing`, and byte counts are in its unit."""

@@ -19,8 +19,8 @@ Result = TypeVar("Result")
 WORK_PER_SECOND = 1_000_000_000
 """Kernels count their steps in units of work, of about a nanosecond each."""
 
-LANES = 2
-"""Searches run in this many lanes, in lock step, so that the number of threads changes nothing."""
+STREAMS = 2
+"""Searches run in this many streams, in lock step, so that the number of threads changes nothing."""
 
 
 class _OutOfTimeError(Exception):
@@ -61,7 +61,7 @@ class Budget:
 
 
 @dataclass
-class Run:
+class SolveContext:
     budget: Budget
     minimize: bool = True
     seed: int = 0
@@ -69,7 +69,7 @@ class Run:
     progress: Callable[[Progress], None] | None = None
     started: float = field(default_factory=now)
     interrupted: bool = False
-    wary: bool = False
+    verify_all: bool = False
     """Whether every candidate is verified, as opposed to only those that would be returned."""
 
     @property
@@ -77,8 +77,8 @@ class Run:
         return self.budget.deadline == math.inf
 
     @property
-    def lanes(self) -> int:
-        return LANES if self.is_repeatable else max(LANES, self.workers)
+    def streams(self) -> int:
+        return STREAMS if self.is_repeatable else max(STREAMS, self.workers)
 
     @cached_property
     def threads(self) -> ThreadPoolExecutor:

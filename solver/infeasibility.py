@@ -12,7 +12,7 @@ from memplan.solver.budget import Budget
 from memplan.solver.model.errors import BadPin, Fragmentation, InvalidPlan, NoReachablePool, Overload
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.pools import Pool, capacity_of
-from memplan.solver.model.problem import Problem, only_rows, with_capacities
+from memplan.solver.model.problem import Problem
 from memplan.solver.reduction.bounds import lower_bound
 from memplan.solver.reduction.pool import Reduction, reduce
 from memplan.solver.verifier.checks import verify
@@ -35,7 +35,7 @@ def bad_pin(problem: Problem) -> BadPin | None:
     rows = (problem.columns.offset != NONE).nonzero()[0]
     if not len(rows):
         return None
-    pinned = only_rows(problem, rows)
+    pinned = problem.subset(rows)
     plan = Plan.from_offsets(pinned, pinned.columns.offset)
     try:
         verify(pinned, plan)
@@ -102,7 +102,7 @@ def _overload_of(reduction: Reduction, pools: list[int]) -> Overload | None:
     return Overload(buffers=_names(problem, rows), pools=names, steps=steps, needed=needed, capacity=capacity)
 
 
-def culprits(problem: Problem, is_infeasible: Callable[[Problem], bool], budget: Budget) -> Problem:
+def infeasible_subset(problem: Problem, is_infeasible: Callable[[Problem], bool], budget: Budget) -> Problem:
     """Drop buffers, in ever smaller runs of time, for as long as the rest is still proved infeasible."""
     rows = np.flatnonzero(problem.size > 0)
     rows = rows[np.argsort(problem.start[rows], kind="stable")]
@@ -111,11 +111,11 @@ def culprits(problem: Problem, is_infeasible: Callable[[Problem], bool], budget:
         chunk, at = (chunk + 1) // 2, 0
         while at < len(rows) and not budget.is_spent:
             rest = np.delete(rows, slice(at, at + chunk))
-            if is_infeasible(only_rows(problem, np.sort(rest))):
+            if is_infeasible(problem.subset(np.sort(rest))):
                 rows = rest
             else:
                 at += chunk
-    return only_rows(problem, np.sort(rows))
+    return problem.subset(np.sort(rows))
 
 
 def sufficient_capacities(
@@ -139,7 +139,7 @@ def sufficient_capacities(
             if enough <= too_little + 1:
                 break
             excess = (too_little + enough) // 2
-            if found := fit(with_capacities(problem, needed | {n: limits[n] + excess for n in names})):
+            if found := fit(problem.with_capacities(needed | {n: limits[n] + excess for n in names})):
                 needed = needs(found)
             else:
                 too_little = excess

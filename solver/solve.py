@@ -9,7 +9,7 @@ from numbers import Integral, Real
 from memplan.heuristics.clock import now
 from memplan.solver import infeasibility
 from memplan.solver.assignment.incumbent import Incumbent, overflow
-from memplan.solver.budget import WORK_PER_SECOND, Budget, Progress, Run
+from memplan.solver.budget import WORK_PER_SECOND, Budget, Progress, SolveContext
 from memplan.solver.methods import METHODS, Method, UserHeuristic, find_method
 from memplan.solver.model.errors import (
     Explanation,
@@ -21,7 +21,7 @@ from memplan.solver.model.errors import (
     warn_of_own_fault,
 )
 from memplan.solver.model.plan import Plan
-from memplan.solver.model.problem import Problem, without_capacities
+from memplan.solver.model.problem import Problem
 from memplan.solver.model.units import format_bytes
 from memplan.solver.verifier.sweep import load_kernel
 
@@ -59,15 +59,15 @@ def solve(
         raise InvalidInput(
             f"solve takes a Problem, not a {type(problem).__name__}. To load a file, use read."
         )
-    run = _new_run(minimize, effort, time_limit, workers, seed, progress)
-    run.budget.deadline -= _seconds_to_finish(problem)
+    context = _new_context(minimize, effort, time_limit, workers, seed, progress)
+    context.budget.deadline -= _seconds_to_finish(problem)
     chosen = find_method(method)
     load_kernel()
     try:
         if fault := infeasibility.unreachable(problem) or infeasibility.bad_pin(problem):
-            raise Infeasible(_with_remedy(fault, problem, None, run))
-        best = _attempt(problem, chosen, run, may_retry=not callable(method))
-        if run.interrupted:
+            raise Infeasible(_with_remedy(fault, problem, None, context))
+        best = _attempt(problem, chosen, context, may_retry=not callable(method))
+        if context.interrupted:
             raise Interrupted(_finish(best) if best.fits else None)
         if best.fits:
             return _finish(best)
@@ -75,17 +75,17 @@ def solve(
             raise Infeasible(_explain(best))
         raise _undecided(best)
     finally:
-        run.close()
+        context.close()
 
 
-def _new_run(
+def _new_context(
     minimize: bool,
     effort: float,
     time_limit: float | None,
     workers: int | None,
     seed: int,
     progress: Callable[[Progress], None] | None,
-) -> Run:
+) -> SolveContext:
     for name, amount in ("effort", effort), ("time_limit", 0 if time_limit is None else time_limit):
         if not isinstance(amount, Real) or not 0 <= amount < math.inf:
             raise InvalidInput(f"{name} is {amount!r}. Give a number, 0 or more.")
@@ -97,7 +97,7 @@ def _new_run(
     else:
         budget = Budget(deadline=now() + time_limit)
     threads = min(int(workers or os.cpu_count() or 1), _MOST_WORKERS)
-    return Run(budget, bool(minimize), int(seed), threads, progress)
+    return SolveContext(budget, bool(minimize), int(seed), threads, progress)
 
 
 def _seconds_to_finish(problem: Problem) -> float:
@@ -105,17 +105,17 @@ def _seconds_to_finish(problem: Problem) -> float:
     return len(problem) * (5e-7 if len(problem.pools) == 1 else 4e-6)
 
 
-def _attempt(problem: Problem, method: Method, run: Run, may_retry: bool = True) -> Incumbent:
+def _attempt(problem: Problem, method: Method, context: SolveContext, may_retry: bool = True) -> Incumbent:
     """Should an engine's plan fail the verifier, start over and verify every candidate."""
-    best, work = Incumbent(problem, run), run.budget.work
+    best, work = Incumbent(problem, context), context.budget.work
     try:
         method(best)
     except InvalidPlan as fault:
-        if run.wary or not may_retry:
+        if context.verify_all or not may_retry:
             raise
         warn_of_own_fault(f"an invalid plan. {fault}")
-        run.wary, run.budget.work = True, work
-        return _attempt(problem, method, run)
+        context.verify_all, context.budget.work = True, work
+        return _attempt(problem, method, context)
     return best
 
 
@@ -131,14 +131,14 @@ def _finish(best: Incumbent) -> Plan:
         cost_bound=cost_bound,
         lower_bound=lower_bound,
         engine=best.engine,
-        seconds=now() - best.run.started,
+        seconds=now() - best.context.started,
     )
 
 
-def _aside(problem: Problem, run: Run, budget: Budget, minimize: bool) -> Incumbent:
+def _solve_subproblem(problem: Problem, context: SolveContext, budget: Budget, minimize: bool) -> Incumbent:
     """Solve a side question within `budget`, on the run's threads."""
-    side = replace(run, budget=budget, minimize=minimize, progress=None)
-    side.threads = run.threads
+    side = replace(context, budget=budget, minimize=minimize, progress=None)
+    side.threads = context.threads
     best = _attempt(problem, METHODS["auto"], side)
     if side.interrupted:
         raise Interrupted
@@ -146,34 +146,36 @@ def _aside(problem: Problem, run: Run, budget: Budget, minimize: bool) -> Incumb
     return best
 
 
-def _budget_to_explain(run: Run) -> Budget:
-    return Budget(_WORK_TO_EXPLAIN, max(run.budget.deadline, now() + 0.1))
+def _budget_to_explain(context: SolveContext) -> Budget:
+    return Budget(_WORK_TO_EXPLAIN, max(context.budget.deadline, now() + 0.1))
 
 
 def _explain(best: Incumbent) -> Explanation:
-    run, budget = best.run, _budget_to_explain(best.run)
+    context, budget = best.context, _budget_to_explain(best.context)
 
     def is_infeasible(part: Problem) -> bool:
-        return _aside(part, run, budget.portion(0.1), minimize=False).is_infeasible
+        return _solve_subproblem(part, context, budget.portion(0.1), minimize=False).is_infeasible
 
     cause: Explanation | None = infeasibility.overload(best)
     if cause is None:  # Among fewer buffers, an overload of just their pools may show.
-        culprits = infeasibility.culprits(best.problem, is_infeasible, budget)
-        cause = infeasibility.overload(Incumbent(culprits, run)) or infeasibility.fragmentation(culprits)
-    return _with_remedy(cause, best.problem, best.plan, run)
+        subset = infeasibility.infeasible_subset(best.problem, is_infeasible, budget)
+        cause = infeasibility.overload(Incumbent(subset, context)) or infeasibility.fragmentation(subset)
+    return _with_remedy(cause, best.problem, best.plan, context)
 
 
-def _with_remedy(cause: Explanation, problem: Problem, nearest: Plan | None, run: Run) -> Explanation:
+def _with_remedy(
+    cause: Explanation, problem: Problem, nearest: Plan | None, context: SolveContext
+) -> Explanation:
     """Add the capacities of the plan that misses by least, if any plan does."""
-    uncapped = without_capacities(problem)
+    uncapped = problem.without_capacities()
     if infeasibility.unreachable(uncapped) or infeasibility.bad_pin(uncapped):
         return cause
-    plans = [nearest, _aside(uncapped, run, _budget_to_explain(run), minimize=True).plan]
+    plans = [nearest, _solve_subproblem(uncapped, context, _budget_to_explain(context), minimize=True).plan]
     plan = min(filter(None, plans), key=lambda plan: overflow(plan, problem))
-    budget = _budget_to_explain(run).portion(0.4)
+    budget = _budget_to_explain(context).portion(0.4)
 
     def fit(relaxed: Problem) -> Plan | None:
-        best = _aside(relaxed, run, budget.portion(0.1), minimize=False)
+        best = _solve_subproblem(relaxed, context, budget.portion(0.1), minimize=False)
         return best.plan if best.fits else None
 
     return replace(cause, sufficient=infeasibility.sufficient_capacities(problem, plan, fit, budget))

@@ -6,9 +6,8 @@ import pytest
 from memplan.common.text import format_gap, format_seconds
 from memplan.comparison import compare, timed_warm
 from memplan.heuristics.methods import HEURISTICS
-from memplan.heuristics.task import Refusal
 from memplan.solver.model.buffers import Buffer
-from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.errors import InvalidInput, Refused
 from memplan.solver.model.pools import Pool
 from memplan.solver.model.problem import Problem
 
@@ -59,7 +58,7 @@ def test_the_gap_is_on_cost_while_cost_is_above_its_bound():
 
 def test_a_method_without_a_valid_plan_is_reported_not_ranked(monkeypatch):
     def refuse(task):
-        raise Refusal("has no time for this.")
+        raise Refused("Method 'best_fit' has no time for this.")
 
     monkeypatch.setitem(HEURISTICS, "best_fit", refuse)
     problems = {size: CHAIN.replace(pools=[Pool("sram", size)]) for size in (160, 140)}

@@ -15,7 +15,7 @@ from memplan.solver.model.problem import Problem
 if TYPE_CHECKING:
     from memplan.cli.plan.request import Outcome, Request
 
-_MODULES = {".csv": "problems", ".json": "problems", ".ir": "ir", ".onnx": "onnx", ".tflite": "tflite"}
+_MODULES = {".csv": "problem", ".json": "problem", ".ir": "program", ".onnx": "onnx", ".tflite": "tflite"}
 
 
 class Kind(Protocol):
@@ -32,7 +32,7 @@ class Kind(Protocol):
 def kind_of(path: Path, flags: Iterable[str]) -> Kind:
     """The module for `path`, provided that all of `flags` apply to it."""
     suffix = extension(path, _MODULES)
-    kind = cast(Kind, import_module(f"memplan.cli.{_MODULES[suffix]}"))
+    kind = cast(Kind, import_module(f"memplan.cli.plan.{_MODULES[suffix]}"))
     for flag in flags:
         if not (suffix == ".csv" if flag == "--ends" else flag in kind.OPTIONS):
             raise InvalidInput(f"{path}: {flag} does not apply to a {suffix} file. Leave it out.")

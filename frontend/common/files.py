@@ -162,7 +162,7 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def blaming(source: object) -> Iterator[None]:
+def in_file(source: object) -> Iterator[None]:
     """Put the name of the file, or whatever the program came from, on every complaint."""
     try:
         yield

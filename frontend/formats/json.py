@@ -12,7 +12,7 @@ import numpy as np
 from memplan.common.typed_json import JsonFile, block, encode
 from memplan.formats.placements import entries, in_problem_order
 from memplan.solver.model.buffers import Buffer
-from memplan.solver.model.errors import DAWN, DUSK, InvalidInput, InvalidPlan
+from memplan.solver.model.errors import MAX_STEP, MIN_STEP, InvalidInput, InvalidPlan
 from memplan.solver.model.plan import Placement, Plan, Status
 from memplan.solver.model.pools import Pool
 from memplan.solver.model.problem import Problem
@@ -39,7 +39,7 @@ class _ProblemFile(msgspec.Struct, forbid_unknown_fields=True):
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     pool: str
-    offset: Annotated[int, msgspec.Meta(ge=DAWN, le=DUSK)]
+    offset: Annotated[int, msgspec.Meta(ge=MIN_STEP, le=MAX_STEP)]
 
 
 class _PlanFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -77,7 +77,7 @@ def read_plan(path: Path, problem: Problem) -> Plan:
     if isinstance(file.data, dict) and isinstance(named := file.data.get("buffers"), dict):
         names, file.data["buffers"] = list(named), list(named.values())
     stated = file.convert(_PlanFile, _NUMERIC_KEYS)
-    listed, known_views = stated.buffers, problem.links.views
+    listed, known_views = stated.buffers, problem.resolved_rules.views
     views = {name: entry for name, entry in zip(names, listed, strict=True) if name in known_views}
     if views:
         listed = [entry for name, entry in zip(names, listed, strict=True) if name not in views]

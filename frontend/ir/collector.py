@@ -9,7 +9,7 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 
-def uncollected(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+def gc_paused(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """Pause the collector during a call that builds millions of objects and keeps nearly all.
 
     Left on, it rescans them again and again, which doubles the time on a large program.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from memplan.ir.analysis.accesses import Trace, trace
 from memplan.ir.analysis.lifetimes import lifetimes
 from memplan.ir.analysis.ranges import Ranges
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.errors import InvalidProgram
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program
@@ -29,7 +29,7 @@ CONSTANTS, IO, WORKSPACE = "constants", "io", "workspace"
 _IO_ORDER = (Kind.INPUT, Kind.STATE, Kind.OUTPUT)
 
 
-@uncollected
+@gc_paused
 def lower(
     program: Program,
     *,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from memplan.ir.analysis.accesses import trace
 from memplan.ir.analysis.lifetimes import lifetimes
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.lowering import lower
 from memplan.ir.passes import DEFAULT_PASSES, Pass, propagate_storage
 from memplan.ir.program import Program
@@ -63,7 +63,7 @@ def plan(
     return Bundle(program, solve(lower(program, io_in_workspace=io_in_workspace)), savings)
 
 
-@uncollected
+@gc_paused
 def optimise(
     program: Program, passes: Iterable[Pass] | None = None, *, io_in_workspace: bool = False
 ) -> tuple[Program, tuple[Saving, ...]]:

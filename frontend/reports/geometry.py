@@ -9,7 +9,7 @@ import numpy as np
 
 from memplan.heuristics.arrays import Floats, Ints
 from memplan.solver.model.boxes import Boxes, boxes_of, live_bytes
-from memplan.solver.model.errors import DAWN, DUSK, InvalidInput
+from memplan.solver.model.errors import MAX_STEP, MIN_STEP, InvalidInput
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.pools import Pool
 
@@ -32,18 +32,18 @@ class PoolContents:
     @cached_property
     def changes(self) -> bool:
         """Whether anything in the pool starts or stops."""
-        timed = (self.boxes.start != DAWN) | (self.boxes.stop != DUSK)
+        timed = (self.boxes.start != MIN_STEP) | (self.boxes.stop != MAX_STEP)
         return self.plan.problem.timeline and bool(timed.any())
 
     @cached_property
     def views(self) -> Boxes:
-        windows = _as_boxes(list(self.plan.problem.links.views.values()))
+        windows = _as_boxes(list(self.plan.problem.resolved_rules.views.values()))
         return _placed(windows.take(np.isin(windows.owner, self.boxes.owner)), self.plan)
 
     @cached_property
     def shared(self) -> Boxes:
         """The bytes that a buffer takes over from another while both are live."""
-        handovers = self.plan.problem.links.handovers
+        handovers = self.plan.problem.resolved_rules.handovers
         rows = [row for handover in handovers for row in (handover.output, handover.input)]
         held = defaultdict(list)
         for owner, *box in np.array(self.boxes.take(np.isin(self.boxes.owner, rows))).T.tolist():
@@ -117,9 +117,9 @@ class TimeScale:
             return cls(np.array([0, 1]), linear=True)
         boxes = Boxes(*np.hstack(timed))
         # A box with one open end still needs a step of width.
-        start = np.where(boxes.start == DAWN, boxes.stop - 1, boxes.start)
-        stop = np.where(boxes.stop == DUSK, boxes.start + 1, boxes.stop)
-        finite = (boxes.start != DAWN) | (boxes.stop != DUSK)
+        start = np.where(boxes.start == MIN_STEP, boxes.stop - 1, boxes.start)
+        stop = np.where(boxes.stop == MAX_STEP, boxes.start + 1, boxes.stop)
+        finite = (boxes.start != MIN_STEP) | (boxes.stop != MAX_STEP)
         start, stop = start[finite], stop[finite]
         steps = np.unique(np.concatenate([start, stop]))
         if max(-int(steps[0]), int(steps[-1])) > _LARGEST_LINEAR_STEP:

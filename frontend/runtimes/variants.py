@@ -9,13 +9,13 @@ from memplan.solver.model.problem import Problem
 from memplan.solver.solve import solve as default_solve
 
 
-class Contest(NamedTuple):
+class Choice(NamedTuple):
     winner: int
     plans: list[Plan]
     """By problem, up to the winner. One that lost by its bound, or did not fit, has a quick plan only."""
 
 
-def smallest(problems: Sequence[Problem], solve: Callable[[int], Plan]) -> Contest:
+def best_variant(problems: Sequence[Problem], solve: Callable[[int], Plan]) -> Choice:
     """The first of the problems with the smallest plan. `solve` takes a problem's position.
 
     List the most promising last: it is solved first, and another only if its bound lets it win.
@@ -37,7 +37,7 @@ def smallest(problems: Sequence[Problem], solve: Callable[[int], Plan]) -> Conte
             winner = position
     if winner is None:
         raise next((failure for failure in failures if isinstance(failure, Undecided)), failures[0])
-    return Contest(winner, [plans[position] for position in range(winner + 1)])
+    return Choice(winner, [plans[position] for position in range(winner + 1)])
 
 
 def may_beat(problem: Problem, peak: int) -> bool:

@@ -9,7 +9,7 @@ from memplan.heuristics.arrays import NONE, Bools, Ints
 from memplan.heuristics.baselines.ranking import shortfall
 from memplan.heuristics.first_fit import Fit, place_in_order
 from memplan.heuristics.intervals import section_totals
-from memplan.heuristics.jit import kernel, step
+from memplan.heuristics.jit import inline_kernel, kernel
 from memplan.heuristics.packing import Packing
 from memplan.heuristics.task import Task
 
@@ -29,13 +29,13 @@ def glow(task: Task) -> Ints:
 
 def glow_by_size(task: Task) -> Ints:
     """Where the most unplaced bytes are live, the largest buffer goes next; ties to the longer-lived."""
-    preference = np.lexsort((task.row, task.start, ~_lifetimes(task), -task.packing.size))
+    preference = np.lexsort((task.row, task.start, ~_lifetimes(task), -task.packing.padded_size))
     return _first_fit(task, busiest_first(task.packing, preference))
 
 
 def glow_by_lifetime(task: Task) -> Ints:
     """Where the most unplaced bytes are live, the longest-lived buffer goes next; ties to the larger."""
-    preference = np.lexsort((task.row, task.start, -task.packing.size, ~_lifetimes(task)))
+    preference = np.lexsort((task.row, task.start, -task.packing.padded_size, ~_lifetimes(task)))
     return _first_fit(task, busiest_first(task.packing, preference))
 
 
@@ -69,7 +69,7 @@ class _Unplaced(NamedTuple):
 
 def busiest_first(packing: Packing, preference: Ints) -> Ints:
     """Again and again, the most preferred buffer in the first section with the most unplaced bytes."""
-    first, stop, size = packing.first[preference], packing.stop[preference], packing.size[preference]
+    first, stop, size = packing.first[preference], packing.stop[preference], packing.padded_size[preference]
     height = (packing.sections - 1).bit_length()
     highest = np.zeros(2 << height, np.int64)
     highest[1 << height :] = section_totals(first, stop, size, 1 << height)
@@ -123,12 +123,12 @@ def _take_next(tree: _Unplaced, order: Ints) -> None:
             left, right = left >> 1, right >> 1
 
 
-@step
+@inline_kernel
 def _refresh(tree: _Unplaced, node: int) -> None:
     tree.highest[node] = max(tree.highest[2 * node], tree.highest[2 * node + 1]) - tree.taken_off[node]
 
 
-@step
+@inline_kernel
 def _first_untaken(tree: _Unplaced, node: int) -> int:
     """The most preferred buffer still listed at `node`, or one past the last buffer."""
     while tree.head[node] != NONE:
@@ -139,7 +139,7 @@ def _first_untaken(tree: _Unplaced, node: int) -> int:
     return len(tree.size)
 
 
-@step
+@inline_kernel
 def _spanned_nodes(tree: _Unplaced, buffer: int) -> int:
     """Fill `nodes` with the fewest that cover the buffer's sections, and return how many."""
     leaves = len(tree.head) // 2

@@ -6,4 +6,4 @@ from memplan.heuristics.packing import Packing
 
 def shortfall(packing: Packing, offsets: Ints) -> tuple[int, int]:
     """The less the better: first the size left to the next pool, then the top."""
-    return int(packing.reach.sum(where=offsets == NONE)), packing.top(offsets)
+    return int(packing.size.sum(where=offsets == NONE)), packing.top(offsets)

@@ -9,5 +9,5 @@ from memplan.heuristics.task import Task
 
 def tflite_micro(task: Task) -> Ints:
     """Largest first, ties to the later buffer, each into the lowest gap that fits."""
-    order = np.lexsort((task.row, task.packing.size))[::-1]
+    order = np.lexsort((task.row, task.packing.padded_size))[::-1]
     return place_in_order(task.packing, order, Fit.FIRST, task.capacity).offsets

@@ -20,7 +20,7 @@ def greedy_by_size(task: Task) -> Ints:
 
 def greedy_by_conflicts(task: Task) -> Ints:
     """Most conflicts first, then largest, each above everything that it meets."""
-    order = _descending(task, task.conflicts(), task.packing.reach)
+    order = _descending(task, task.conflicts(), task.packing.size)
     return place_in_order(task.packing, order, Fit.ON_TOP, task.capacity).offsets
 
 
@@ -60,7 +60,7 @@ def conflict_counts(packing: Packing) -> Ints:
 
 
 def _by_size(task: Task) -> Ints:
-    return _descending(task, task.packing.reach, task.conflicts())
+    return _descending(task, task.packing.size, task.conflicts())
 
 
 def _descending(task: Task, major: Ints, minor: Ints) -> Ints:
@@ -74,7 +74,7 @@ def _swap_below_the_top(
     packing: Packing, order: Ints, offsets: Ints, rng: np.random.Generator
 ) -> Ints | None:
     """Swap an earlier neighbour of a topmost buffer with another, or with a neighbour's earlier neighbour."""
-    topmost = np.flatnonzero((offsets != NONE) & (offsets + packing.reach == packing.top(offsets)))
+    topmost = np.flatnonzero((offsets != NONE) & (offsets + packing.size == packing.top(offsets)))
     if not len(topmost):
         return None
     position = np.empty_like(order)

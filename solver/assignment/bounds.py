@@ -94,7 +94,7 @@ def fractional_spill(reduction: Reduction, capacity: int, movable: Bools, must_s
 def _cores(reduction: Reduction) -> tuple[Ints, Ints, Ints]:
     """By buffer: the first section, stop and size of one box that it holds and shares with no other."""
     packing, shapes = reduction.strict, reduction.strict.shapes
-    first, stop, size = np.zeros((3, len(packing.size)), np.int64)
+    first, stop, size = np.zeros((3, len(packing.padded_size)), np.int64)
     height = shapes.hi - shapes.lo
     by_area = np.argsort(height * (shapes.stop - shapes.first).astype(float), kind="stable")
     largest = np.full(len(size), -1)
@@ -127,7 +127,7 @@ def spill_cost(best: Incumbent) -> int:
 
 def _spilled_weight(reduction: Reduction, room: int, movable: Bools) -> int:
     """For each of a few densities, what spills among the buffers at least that dense weighs that much."""
-    weight, size = reduction.problem.columns.weight[reduction.rows], reduction.strict.size
+    weight, size = reduction.problem.columns.weight[reduction.rows], reduction.strict.padded_size
     # Densities are rounded down to a multiple of 2^-20, through integers, so the bound stays true.
     density = np.array([(w << 20) // s for w, s in zip(weight.tolist(), size.tolist(), strict=True)], object)
     ranked = sorted(density[movable])

@@ -43,7 +43,7 @@ def _overflow_with(reduction: Reduction, offsets: Ints, must_stay: Bools) -> Int
     if not stranded.any():
         return offsets
     packing = reduction.exact[0]
-    by_size = largest_first(packing.size)
+    by_size = largest_first(packing.padded_size)
     order = np.concatenate([np.flatnonzero(offsets != NONE), by_size[stranded[by_size]]])
     return place_in_order(packing, order, preferred=offsets).offsets
 
@@ -55,13 +55,13 @@ def named_filler(best: Incumbent, heuristic: Heuristic) -> Filler:
             packing=reduction.exact[0],
             capacity=UNLIMITED if must_stay.all() else reduction.capacity,
             bound=lower_bound(reduction).top,
-            seed=best.run.seed,
+            seed=best.context.seed,
             row=rows,
             start=problem.start[rows],
             stop=problem.stop[rows],
             names=lambda: [problem.columns.name(row) for row in rows.tolist()],
             conflicts=lambda: _conflicts_by_row(best)[rows],
-            expired=lambda: not best.run.budget.seconds,
+            expired=lambda: not best.context.budget.seconds,
         )
         return heuristic(task)
 
@@ -80,7 +80,7 @@ def keep_densest(reduction: Reduction, must_stay: Bools, offsets: Ints | None = 
     packing, problem = reduction.exact[0], reduction.problem
     density = problem.columns.weight[reduction.rows] / problem.size[reduction.rows]
     offsets = np.full(len(density), NONE) if offsets is None else offsets
-    order = np.lexsort((-packing.size, -np.where(must_stay, np.inf, density), offsets == NONE))
+    order = np.lexsort((-packing.padded_size, -np.where(must_stay, np.inf, density), offsets == NONE))
     return place_in_order(packing, order, capacity=reduction.capacity, preferred=offsets).offsets
 
 
@@ -88,6 +88,6 @@ def keep_fractional_optimum(reduction: Reduction, must_stay: Bools) -> Ints:
     """Pack what the fractional optimum keeps whole, then top up with the rest."""
     packing = reduction.strict
     spill = fractional_spill(reduction, reduction.capacity, ~must_stay, must_stay)
-    area = (packing.stop - packing.first) * packing.size.astype(float)
+    area = (packing.stop - packing.first) * packing.padded_size.astype(float)
     priority = np.where(spill > 0, -1.0, area + must_stay * area.max())
     return keep_densest(reduction, must_stay, place_on_skyline(packing, priority, reduction.capacity).offsets)

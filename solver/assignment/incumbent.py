@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, Bools, Ints
-from memplan.solver.budget import Run
+from memplan.solver.budget import SolveContext
 from memplan.solver.model.boxes import boxes_of
 from memplan.solver.model.errors import InvalidPlan, warn_of_own_fault
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.pools import capacity_of
-from memplan.solver.model.problem import Problem, without_capacities
-from memplan.solver.placement.state import Packer
+from memplan.solver.model.problem import Problem
+from memplan.solver.placement.state import PoolState
 from memplan.solver.reduction.pool import Reduction, reduce
 from memplan.solver.verifier.checks import verify
 
@@ -26,9 +26,9 @@ def overflow(plan: Plan, problem: Problem) -> int:
 class Incumbent:
     """Plans rank by bytes over capacity, then cost, then peak."""
 
-    def __init__(self, problem: Problem, run: Run) -> None:
+    def __init__(self, problem: Problem, context: SolveContext) -> None:
         self.problem = problem
-        self.run = run
+        self.context = context
         self.boxes = boxes_of(problem)
         self.occupied: Bools = problem.size > 0
         self.plan: Plan | None = None
@@ -62,7 +62,7 @@ class Incumbent:
 
     @property
     def is_settled(self) -> bool:
-        if self.is_infeasible or (self.fits and not self.run.minimize):
+        if self.is_infeasible or (self.fits and not self.context.minimize):
             return True
         return self.has_least_cost and self.plan is not None and self.plan.peak <= self.peak_bound
 
@@ -71,23 +71,23 @@ class Incumbent:
         rows = ((index, (inside & self.occupied).nonzero()[0]) for index, inside in enumerate(members))
         return [reduce(self.problem, self.boxes, index, some) for index, some in rows if len(some)]
 
-    def packers(self, pool_index: Ints, hints: Ints | None = None) -> list[Packer]:
-        """A packer for each pool in use, given every buffer's pool."""
+    def pool_states(self, pool_index: Ints, hints: Ints | None = None) -> list[PoolState]:
+        """A state for each pool in use, given every buffer's pool."""
         members = (pool_index == index for index in range(len(self.problem.pools)))
         hints = self.problem.columns.hint if hints is None else hints
-        return [Packer(reduction, self.run, hints) for reduction in self.reductions(members)]
+        return [PoolState(reduction, self.context, hints) for reduction in self.reductions(members)]
 
-    def offer_packed(self, packers: Sequence[Packer]) -> None:
+    def offer_packed(self, states: Sequence[PoolState]) -> None:
         offsets, pool_index = np.full(len(self.problem), NONE), self.cheapest.copy()
-        for packer in packers:
-            reduction = packer.reduction
-            offsets[reduction.rows] = packer.offsets * reduction.unit
+        for state in states:
+            reduction = state.reduction
+            offsets[reduction.rows] = state.offsets * reduction.unit
             pool_index[reduction.rows] = reduction.pool_index
-        engines = dict.fromkeys(engine for packer in packers for engine in packer.engine.split(" + "))
+        engines = dict.fromkeys(engine for state in states for engine in state.engine.split(" + "))
         self.offer(offsets, pool_index, " + ".join(engines) or "skyline")
 
     def offer(self, offsets: Ints, pool_index: Ints, engine: str) -> None:
-        """Keep the plan if it is better. An invalid one raises, unless the run is already wary."""
+        """Keep the plan if it is better. An invalid one raises, unless the run is already verify_all."""
         problem = self.problem
         offsets = np.where(self.occupied, offsets, np.maximum(problem.columns.offset, 0))
         plan = Plan.from_offsets(problem, offsets, np.where(self.occupied, pool_index, self.cheapest))
@@ -97,7 +97,7 @@ class Incumbent:
         try:
             verify(problem if fits else self.uncapped, plan)
         except InvalidPlan:
-            if self.run.wary and self.plan is not None:
+            if self.context.verify_all and self.plan is not None:
                 return
             raise
         self.plan, self.engine, self.fits = plan, engine, fits
@@ -128,7 +128,7 @@ class Incumbent:
 
     @cached_property
     def uncapped(self) -> Problem:
-        return without_capacities(self.problem)
+        return self.problem.without_capacities()
 
     def _rank(self, plan: Plan) -> tuple[int, int, int]:
         return overflow(plan, self.problem), plan.cost, plan.peak

@@ -2,38 +2,38 @@
 
 from collections.abc import Callable, Sequence
 
-from memplan.solver.budget import Budget, Run
-from memplan.solver.placement.portfolio import Schedule
-from memplan.solver.placement.state import Packer
+from memplan.solver.budget import Budget, SolveContext
+from memplan.solver.placement.portfolio import Portfolio
+from memplan.solver.placement.state import PoolState
 
 
 def pack_pools(
-    packers: Sequence[Packer], schedule: Schedule, run: Run, budget: Budget, minimize: bool
+    states: Sequence[PoolState], portfolio: Portfolio, context: SolveContext, budget: Budget, minimize: bool
 ) -> None:
     """Give every pool a plan, then share the budget: first among those that do not fit yet."""
-    for packer in packers:
-        packer.start()
-    with run.interruptible():
-        if len(packers) > 1 or not minimize:
-            _share(packers, schedule, budget, lambda packer: packer.capacity)
-        if minimize and (len(packers) == 1 or all(packer.top <= packer.capacity for packer in packers)):
-            _share(packers, schedule, budget, lambda _: 0)
+    for state in states:
+        state.start()
+    with context.interruptible():
+        if len(states) > 1 or not minimize:
+            _share(states, portfolio, budget, lambda state: state.capacity)
+        if minimize and (len(states) == 1 or all(state.top <= state.capacity for state in states)):
+            _share(states, portfolio, budget, lambda _: 0)
 
 
 def _share(
-    packers: Sequence[Packer], schedule: Schedule, budget: Budget, enough: Callable[[Packer], int]
+    states: Sequence[PoolState], portfolio: Portfolio, budget: Budget, enough: Callable[[PoolState], int]
 ) -> None:
-    for packer in packers:
-        packer.enough = enough(packer)
-    waiting = sorted((packer for packer in packers if not packer.is_done), key=lambda p: len(p.offsets))
-    for position, packer in enumerate(waiting):
-        if not cannot_fit(packers):
-            schedule(packer, budget.portion(1 / (len(waiting) - position)))
+    for state in states:
+        state.enough = enough(state)
+    waiting = sorted((state for state in states if not state.is_done), key=lambda p: len(p.offsets))
+    for position, state in enumerate(waiting):
+        if not cannot_fit(states):
+            portfolio(state, budget.portion(1 / (len(waiting) - position)))
 
 
-def cannot_fit(packers: Sequence[Packer]) -> bool:
-    return any(packer.bound > packer.capacity for packer in packers)
+def cannot_fit(states: Sequence[PoolState]) -> bool:
+    return any(state.bound > state.capacity for state in states)
 
 
-def peak_bound(packers: Sequence[Packer]) -> int:
-    return sum(packer.reduction.pool_size(packer.bound) for packer in packers)
+def peak_bound(states: Sequence[PoolState]) -> int:
+    return sum(state.reduction.pool_size(state.bound) for state in states)

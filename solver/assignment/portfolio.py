@@ -17,8 +17,8 @@ from memplan.solver.assignment.packing import cannot_fit, pack_pools, peak_bound
 from memplan.solver.budget import Budget
 from memplan.solver.model.errors import Refused
 from memplan.solver.placement import portfolio as placement
-from memplan.solver.placement.portfolio import CPSAT_BOXES, Schedule
-from memplan.solver.placement.state import Packer
+from memplan.solver.placement.portfolio import CPSAT_BOXES, Portfolio
+from memplan.solver.placement.state import PoolState
 from memplan.solver.reduction.bounds import section_loads
 from memplan.solver.reduction.pool import Reduction
 
@@ -36,7 +36,7 @@ def has_choices(best: Incumbent) -> bool:
 
 
 def choose_by_search(best: Incumbent) -> None:
-    budget, boxes = best.run.budget, len(best.boxes.owner)
+    budget, boxes = best.context.budget, len(best.boxes.owner)
     _warm_start(best, placement.auto, budget)
     is_small = boxes <= _WHOLE_MODEL_BOXES
     if not (best.is_settled or budget.is_spent):
@@ -47,34 +47,34 @@ def choose_by_search(best: Incumbent) -> None:
 
 
 def choose_by_cpsat(best: Incumbent) -> None:
-    _warm_start(best, placement.greedy, best.run.budget.portion(0.1))
+    _warm_start(best, placement.greedy, best.context.budget.portion(0.1))
     if not best.is_settled and len(best.boxes.owner) > CPSAT_BOXES:
         raise Refused(
             f"Method 'cpsat' chooses pools for up to {CPSAT_BOXES:,} buffers and views. Use 'auto'."
         )
-    _solve_whole_model(best, best.run.budget)
+    _solve_whole_model(best, best.context.budget)
 
 
 def choose_greedily(best: Incumbent) -> None:
-    _warm_start(best, placement.greedy, best.run.budget)
-    _shrink_pools(best, placement.greedy, best.run.budget)
+    _warm_start(best, placement.greedy, best.context.budget)
+    _shrink_pools(best, placement.greedy, best.context.budget)
 
 
-def _warm_start(best: Incumbent, schedule: Schedule, budget: Budget) -> None:
+def _warm_start(best: Incumbent, portfolio: Portfolio, budget: Budget) -> None:
     """Everything in its cheapest pool if that can work, and else a greedy spill."""
-    run = best.run
+    context = best.context
     if best.cost_bound == cheapest_cost(best):
-        packers = _pack(best, best.cheapest, schedule, budget.portion(0.5))
+        states = _pack(best, best.cheapest, portfolio, budget.portion(0.5))
         if (cheapest_pools(best).sum(axis=1) == 1)[best.occupied].all():  # No other choice costs as little.
             if best.fits:
-                pack_pools(packers, schedule, run, budget, run.minimize)
-                best.offer_packed(packers)
-                best.prove_peak(peak_bound(packers))
+                pack_pools(states, portfolio, context, budget, context.minimize)
+                best.offer_packed(states)
+                best.prove_peak(peak_bound(states))
                 return
-            if cannot_fit(packers):
+            if cannot_fit(states):
                 best.prove_cost(cheapest_cost(best) + 1)
     for fill in keep_fractional_optimum, keep_densest:
-        if best.plan and (best.is_settled or run.interrupted or (best.fits and budget.is_spent)):
+        if best.plan and (best.is_settled or context.interrupted or (best.fits and budget.is_spent)):
             break
         fill_pools(best, fill, "greedy spill")
     sharpen_peak_bound(best)
@@ -83,23 +83,28 @@ def _warm_start(best: Incumbent, schedule: Schedule, budget: Budget) -> None:
 def _pack(
     best: Incumbent,
     pool_index: Ints,
-    schedule: Schedule,
+    portfolio: Portfolio,
     budget: Budget,
     *,
     minimize: bool = False,
     hints: Ints | None = None,
-) -> list[Packer]:
-    packers = best.packers(pool_index, hints)
-    pack_pools(packers, schedule, best.run, budget, minimize)
-    best.offer_packed(packers)
-    return packers
+) -> list[PoolState]:
+    states = best.pool_states(pool_index, hints)
+    pack_pools(states, portfolio, best.context, budget, minimize)
+    best.offer_packed(states)
+    return states
 
 
-def _shrink_pools(best: Incumbent, schedule: Schedule, budget: Budget) -> None:
+def _shrink_pools(best: Incumbent, portfolio: Portfolio, budget: Budget) -> None:
     """Keep the best plan's choice of pools, and pack each one tighter."""
     if best.plan and not best.is_settled and not budget.is_spent:
         _pack(
-            best, best.plan.pool_index, schedule, budget, minimize=best.run.minimize, hints=best.plan.offsets
+            best,
+            best.plan.pool_index,
+            portfolio,
+            budget,
+            minimize=best.context.minimize,
+            hints=best.plan.offsets,
         )
 
 
@@ -149,18 +154,18 @@ def _boxes(reductions: Sequence[Reduction]) -> int:
 
 def _pack_and_repair(best: Incumbent, pool_index: Ints, budget: Budget) -> float:
     """Pack, move on what sticks out, and fill the holes. Returns the worst miss, as a share of capacity."""
-    packers = _pack(best, pool_index, placement.auto, budget)
-    if not best.has_least_cost and not best.run.interrupted:
-        fill_pools(best, partial(_keep_packed, packers), "search")
-    return max(0.0, *(packer.top / max(1, packer.capacity) - 1 for packer in packers))
+    states = _pack(best, pool_index, placement.auto, budget)
+    if not best.has_least_cost and not best.context.interrupted:
+        fill_pools(best, partial(_keep_packed, states), "search")
+    return max(0.0, *(state.top / max(1, state.capacity) - 1 for state in states))
 
 
-def _keep_packed(packers: Sequence[Packer], reduction: Reduction, must_stay: Bools) -> Ints:
+def _keep_packed(states: Sequence[PoolState], reduction: Reduction, must_stay: Bools) -> Ints:
     offsets = np.full(len(reduction.problem), NONE)
-    for packer in packers:
-        if packer.reduction.pool is reduction.pool:
-            inside = packer.offsets + packer.reduction.strict.reach <= packer.capacity
-            offsets[packer.reduction.rows[inside]] = packer.offsets[inside] * packer.reduction.unit
+    for state in states:
+        if state.reduction.pool is reduction.pool:
+            inside = state.offsets + state.reduction.strict.size <= state.capacity
+            offsets[state.reduction.rows[inside]] = state.offsets[inside] * state.reduction.unit
     return keep_densest(reduction, must_stay, reduction.hints(offsets))
 
 
@@ -169,14 +174,14 @@ def _swap_in(best: Incumbent, budget: Budget, reduction: Reduction, must_stay: B
     from memplan.solver.assignment.swaps import Swaps
 
     assert best.plan is not None
-    problem, packing = best.problem, reduction.strict.hulls()
+    problem, packing = best.problem, reduction.strict.bounding_boxes()
     was_here = best.plan.pool_index == reduction.pool_index
     offsets = reduction.hints(np.where(was_here, best.plan.offsets, NONE))
     if problem.timeline and not must_stay.all():
         weight = problem.columns.weight[reduction.rows].astype(float)
         gain = np.where(must_stay, 2 * weight.sum() + 1, weight)
-        with best.run.interruptible():
-            offsets = Swaps(packing, gain, reduction.capacity, best.run).improve(offsets, budget)
+        with best.context.interruptible():
+            offsets = Swaps(packing, gain, reduction.capacity, best.context).improve(offsets, budget)
     return keep_densest(reduction, must_stay, offsets)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from memplan.heuristics.arrays import NONE, Bools, Floats, Ints
 from memplan.heuristics.intervals import section_totals, span_totals
 from memplan.heuristics.packing import Packing
-from memplan.solver.budget import Budget, Run
+from memplan.solver.budget import Budget, SolveContext
 from memplan.solver.search.driver import FROM_BEST
 from memplan.solver.search.kernel import FOUND, advance
 from memplan.solver.search.state import lay_out, new_search
@@ -19,14 +19,14 @@ _SHORTLIST = 6
 
 
 class Swaps:
-    """A local search over which hulls are in the pool. One that must be has more `gain` than all the rest."""
+    """A local search over which buffers are in the pool."""
 
-    def __init__(self, packing: Packing, gain: Floats, capacity: int, run: Run) -> None:
+    def __init__(self, packing: Packing, gain: Floats, capacity: int, context: SolveContext) -> None:
         self.packing = packing
         self.gain = gain
         self.capacity = capacity
-        self.run = run
-        self.random = np.random.default_rng(run.seed)
+        self.context = context
+        self.random = np.random.default_rng(context.seed)
 
     def improve(self, offsets: Ints, budget: Budget) -> Ints:
         """From a plan within the capacity, with NONE for what is outside, to one that gains more."""
@@ -38,17 +38,17 @@ class Swaps:
                 continue
             seeds = self.random.integers(1 << 62, size=len(proposals)).tolist()
             jobs = [partial(self._pack, offsets, *trial) for trial in zip(proposals, seeds, strict=True)]
-            results = self.run.side_by_side(jobs)
+            results = self.context.side_by_side(jobs)
             budget.spend(max(work for _, work in results))
             packed = [plan for plan, _ in results if plan is not None]
             offsets, failures = (packed[0], 0) if packed else (offsets, failures + 1)
         return offsets
 
     def _proposals(self, inside: Bools, budget: Budget) -> list[Bools]:
-        """One choice of buffers per lane: the best of a few random swaps that gain."""
+        """One choice of buffers per stream: the best of a few random swaps that gain."""
         packing = self.packing
         excess = (
-            section_totals(packing.first, packing.stop, packing.size * inside, packing.sections)
+            section_totals(packing.first, packing.stop, packing.padded_size * inside, packing.sections)
             - self.capacity
         )
         outside = np.flatnonzero(~inside & (self.gain > 0))
@@ -58,13 +58,13 @@ class Swaps:
             gained, choice = self._make_room(buffer, inside.copy(), excess.copy())
             if gained > 0:
                 found.append((gained, choice))
-            if len(found) == max(_SHORTLIST, self.run.lanes):
+            if len(found) == max(_SHORTLIST, self.context.streams):
                 break
-        return [choice for _, choice in sorted(found, key=lambda swap: -swap[0])[: self.run.lanes]]
+        return [choice for _, choice in sorted(found, key=lambda swap: -swap[0])[: self.context.streams]]
 
     def _make_room(self, buffer: int, inside: Bools, excess: Ints) -> tuple[float, Bools]:
         """Bring `buffer` in, and move out what relieves the overload most cheaply, give or take."""
-        first, stop, size = self.packing.first, self.packing.stop, self.packing.size
+        first, stop, size = self.packing.first, self.packing.stop, self.packing.padded_size
         excess[first[buffer] : stop[buffer]] += size[buffer]
         gained = self.gain[buffer]
         while gained > 0 and (worst := excess.max()) > 0:

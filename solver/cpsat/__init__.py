@@ -2,6 +2,6 @@
 
 from importlib import import_module
 
-from memplan.heuristics.clock import shielded
+from memplan.heuristics.clock import uninterruptible
 
-shielded(import_module, "ortools.sat.python.cp_model")
+uninterruptible(import_module, "ortools.sat.python.cp_model")

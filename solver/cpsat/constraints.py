@@ -19,9 +19,9 @@ def add_placement_rules(model: CpModel, pool: PoolVariables) -> None:
 
 def add_top(model: CpModel, pool: PoolVariables) -> None:
     """The pool holds every buffer whole."""
-    for buffer, reach in enumerate(pool.packing.reach.tolist()):
-        if reach:
-            model.add(pool.offset(buffer) + reach <= pool.top).only_enforce_if(pool.present[buffer])
+    for buffer, size in enumerate(pool.packing.size.tolist()):
+        if size:
+            model.add(pool.offset(buffer) + size <= pool.top).only_enforce_if(pool.present[buffer])
 
 
 def add_pins(model: CpModel, pool: PoolVariables) -> None:
@@ -54,8 +54,8 @@ def add_clear_of_pins(model: CpModel, pool: PoolVariables) -> None:
 def add_reserved_ranges(model: CpModel, pool: PoolVariables) -> None:
     """Nothing touches a reserved range."""
     for lo, hi in pool.packing.reserved.tolist():
-        for buffer, reach in enumerate(pool.packing.reach.tolist()):
-            _add_outside(model, pool.offset(buffer), lo - reach, hi, pool.present[buffer])
+        for buffer, size in enumerate(pool.packing.size.tolist()):
+            _add_outside(model, pool.offset(buffer), lo - size, hi, pool.present[buffer])
 
 
 def add_no_overlap(model: CpModel, pool: PoolVariables) -> None:
@@ -92,7 +92,7 @@ def add_load_limits(model: CpModel, pool: PoolVariables) -> None:
     """What is live together fits under the top. Implied by the others; alone, a relaxation of them."""
     packing, shapes = pool.packing, pool.packing.shapes
     owner, height = shapes.owners(), shapes.hi - shapes.lo
-    padding = int((packing.size - packing.reach).max())
+    padding = int((packing.padded_size - packing.size).max())
     room = packing.room_below(pool.horizon + padding)
     shares = [literal[0] if literal else 1 for literal in pool.present]
     for section in range(packing.sections):
@@ -102,5 +102,5 @@ def add_load_limits(model: CpModel, pool: PoolVariables) -> None:
         )
         model.add(load <= pool.top + padding)
         model.add(load <= room)
-    for buffer, alone in enumerate((np.maximum(packing.pin, packing.phase) + packing.reach).tolist()):
+    for buffer, alone in enumerate((np.maximum(packing.pin, packing.phase) + packing.size).tolist()):
         model.add(pool.top >= alone).only_enforce_if(pool.present[buffer])

@@ -9,7 +9,7 @@ from ortools.sat.python import cp_model
 from ortools.sat.python.cp_model import CpModel, CpSolver
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Ints
-from memplan.solver.budget import WORK_PER_SECOND, Budget, Run
+from memplan.solver.budget import WORK_PER_SECOND, Budget, SolveContext
 from memplan.solver.cpsat.objectives import Objective
 from memplan.solver.cpsat.scaling import NARROW, extent
 from memplan.solver.cpsat.variables import PoolVariables
@@ -41,7 +41,12 @@ class Outcome(NamedTuple):
 
 
 def minimize(
-    model: CpModel, pools: Sequence[PoolVariables], objective: Objective, least: int, run: Run, budget: Budget
+    model: CpModel,
+    pools: Sequence[PoolVariables],
+    objective: Objective,
+    least: int,
+    context: SolveContext,
+    budget: Budget,
 ) -> Outcome:
     """Bring `objective` down to `least`. Every claim that rests on CP-SAT is the bound that this returns.
 
@@ -56,7 +61,7 @@ def minimize(
     is_linear = not any(pool.slots for pool in pools)
     # What one unit of CP-SAT's deterministic time amounts to. It undercounts large geometric models.
     work_per_tick = WORK_PER_SECOND * (2 if is_linear else 4 + len(model.proto.variables) / 50)
-    solver = _configured_solver(run, budget)
+    solver = _configured_solver(context, budget)
     solver.parameters.max_deterministic_time = max(0, budget.work) / work_per_tick
     if is_linear:
         solver.parameters.linearization_level = 2
@@ -64,10 +69,10 @@ def minimize(
     else:  # The packing is already reduced. Measured, these two prove more in half the time.
         solver.parameters.cp_model_presolve = False
         solver.parameters.search_branching = cp_model.PORTFOLIO_WITH_QUICK_RESTART_SEARCH
-    solving = run.threads.submit(solver.solve, model)
-    with run.interruptible():
+    solving = context.threads.submit(solver.solve, model)
+    with context.interruptible():
         while wait([solving], 0.1).not_done:
-            run.report("CP-SAT")
+            context.report("CP-SAT")
     while wait([solving], 0.01).not_done:
         solver.stop_search()  # Asked too early, it would not hear.
     status = solving.result()
@@ -81,13 +86,13 @@ def minimize(
     return Outcome(solver, max(least, objective.constant + objective.factor * bound))
 
 
-def _configured_solver(run: Run, budget: Budget) -> CpSolver:
+def _configured_solver(context: SolveContext, budget: Budget) -> CpSolver:
     solver = CpSolver()
     parameters = solver.parameters
     parameters.catch_sigint_signal = False  # Else a later Ctrl-C kills the process.
     parameters.absolute_gap_limit = 0  # The gap is a float, and would round to 0 on large pools.
-    parameters.random_seed = run.seed % (1 << 31)
-    parameters.num_workers = 1 if run.is_repeatable else run.workers
+    parameters.random_seed = context.seed % (1 << 31)
+    parameters.num_workers = 1 if context.is_repeatable else context.workers
     parameters.max_number_of_conflicts = int(min(max(1, budget.work / _WORK_PER_CONFLICT), UNLIMITED))
     parameters.max_time_in_seconds = budget.seconds
     return solver

@@ -10,7 +10,7 @@ from ortools.sat.python.cp_model import CpModel
 from memplan.heuristics.arrays import NONE, Ints
 from memplan.solver.assignment.bounds import cheapest_cost
 from memplan.solver.assignment.incumbent import Incumbent
-from memplan.solver.budget import Budget, Run
+from memplan.solver.budget import Budget, SolveContext
 from memplan.solver.cpsat import objectives
 from memplan.solver.cpsat.constraints import add_load_limits, add_placement_rules
 from memplan.solver.cpsat.driver import minimize
@@ -30,20 +30,20 @@ class Answer(NamedTuple):
 
 
 def pack_pool(
-    reduction: Reduction, start: Ints, least: int, run: Run, budget: Budget, hinted: bool
+    reduction: Reduction, start: Ints, least: int, context: SolveContext, budget: Budget, hinted: bool
 ) -> Answer:
     """Looks for a plan lower than `start`, and for a bound on the top. Both are in units."""
     (narrow,) = narrowed([reduction], [reduction.strict.top(start)], one_unit=False)
     share = 1 if narrow is reduction else 0.5
-    bound, offsets, _ = lower_top(reduction, start, least, run, budget.portion(share), hinted)
+    bound, offsets, _ = lower_top(reduction, start, least, context, budget.portion(share), hinted)
     if narrow is not reduction and not budget.is_spent:
-        coarse = lower_top(narrow, start * reduction.unit // narrow.unit, 0, run, budget, hinted).bound
+        coarse = lower_top(narrow, start * reduction.unit // narrow.unit, 0, context, budget, hinted).bound
         bound = max(least, coarse * narrow.unit // reduction.unit)
     return Answer(bound if reduction.exact[1] else least, offsets)
 
 
 def lower_top(
-    reduction: Reduction, start: Ints, least: int, run: Run, budget: Budget, hinted: bool
+    reduction: Reduction, start: Ints, least: int, context: SolveContext, budget: Budget, hinted: bool
 ) -> Answer:
     """Solves the model of one pool, in which no plan is higher than `start`."""
     model = CpModel()
@@ -51,7 +51,7 @@ def lower_top(
     add_placement_rules(model, pool)
     if hinted:
         add_hint(model, pool, [True] * len(start), start)
-    outcome = minimize(model, [pool], objectives.top(pool), least, run, budget)
+    outcome = minimize(model, [pool], objectives.top(pool), least, context, budget)
     return Answer(outcome.bound, outcome.offsets(pool) if outcome.solver else None)
 
 
@@ -101,11 +101,11 @@ def _solve_pools(
     no_dearer: bool,
 ) -> Answer:
     """States the model of several pools and solves it, starting from the best plan."""
-    model, start, run = CpModel(), best.plan, best.run
+    model, start, context = CpModel(), best.plan, best.context
     assert start is not None
     pools = new_variables(model, reductions, horizons, with_offsets)
     for pool in pools:
-        run.checkpoint()
+        context.checkpoint()
         (add_placement_rules if with_offsets else add_load_limits)(model, pool)
         rows, index = pool.reduction.rows, pool.reduction.pool_index
         add_hint(model, pool, (start.pool_index[rows] == index).tolist(), pool.reduction.hints(start.offsets))
@@ -118,7 +118,7 @@ def _solve_pools(
         if no_dearer:  # With a margin, a dearer choice may still win once its holes are filled.
             model.add(cost.expression <= (start.cost - cost.constant) // cost.factor)
         target = cost if objective == "cost" else objectives.peak(model, pools)
-    outcome = minimize(model, pools, target, least, run, budget)
+    outcome = minimize(model, pools, target, least, context, budget)
     if outcome.solver is None:
         return Answer(outcome.bound)
     offsets, pool_index = start.offsets.copy(), best.cheapest.copy()
@@ -133,8 +133,8 @@ def _solve_pools(
 def _horizon(reduction: Reduction, start: Plan, objective: Objective, margin: float) -> int:
     """A top that no plan worth having exceeds."""
     packing = reduction.strict
-    fixed = max(int((packing.pin + packing.size).max()), int(packing.reserved.max(initial=0)))
-    stacked = fixed + int(np.sum(packing.size + packing.alignment - 1))
+    fixed = max(int((packing.pin + packing.padded_size).max()), int(packing.reserved.max(initial=0)))
+    stacked = fixed + int(np.sum(packing.padded_size + packing.alignment - 1))
     stacked = max(stacked, start.pool_sizes[reduction.pool.name] // reduction.unit)
     if objective == "overflow":
         return stacked

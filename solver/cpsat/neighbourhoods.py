@@ -7,7 +7,7 @@ import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
 from memplan.heuristics.packing import NO_PAIRS, Packing
-from memplan.solver.budget import Budget, Run
+from memplan.solver.budget import Budget, SolveContext
 from memplan.solver.cpsat.models import lower_top
 from memplan.solver.reduction.pool import Reduction
 
@@ -16,21 +16,23 @@ _MOST_FIXED = 1_000
 _WORK_PER_FREE_BUFFER = 2_000_000
 
 
-def lower_peaks(reduction: Reduction, offsets: Ints, goal: int, run: Run, budget: Budget) -> Iterator[Ints]:
+def lower_peaks(
+    reduction: Reduction, offsets: Ints, goal: int, context: SolveContext, budget: Budget
+) -> Iterator[Ints]:
     """Plans with ever fewer buffers at the top. A neighbourhood that does not help is doubled."""
     packing, offsets, count = reduction.exact[0], offsets.copy(), _FEWEST_FREE
     while (top := packing.top(offsets)) > goal and count <= _MOST_FREE and not budget.is_spent:
-        free = _around(packing, int(np.argmax(offsets + packing.reach)), count)
+        free = _around(packing, int(np.argmax(offsets + packing.size)), count)
         meets = (packing.first < packing.stop[free].max()) & (packing.stop > packing.first[free].min())
         members = np.union1d(meets.nonzero()[0], packing.separations.partners_of(free))
         if len(members) > len(free) + _MOST_FIXED:
             return
         # Fixed buffers reach nowhere, so that only the free ones count towards the top.
         part, is_free = packing.take(members), np.isin(members, free)
-        part = part._replace(pin=np.where(is_free, part.pin, offsets[members]), reach=part.reach * is_free)
+        part = part._replace(pin=np.where(is_free, part.pin, offsets[members]), size=part.size * is_free)
         window = replace(reduction, rows=reduction.rows[members], strict=part, handovers=NO_PAIRS)
         portion = budget.portion(most=_WORK_PER_FREE_BUFFER * count)
-        found = lower_top(window, offsets[members], goal, run, portion, hinted=True).offsets
+        found = lower_top(window, offsets[members], goal, context, portion, hinted=True).offsets
         if found is None or part.top(found) >= top:
             count *= 2
             continue

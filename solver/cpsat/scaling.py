@@ -27,7 +27,7 @@ def divisor_to_narrow(largest: int) -> int:
 
 def extent(reduction: Reduction, horizon: int) -> int:
     """Returns the largest sum, in units, that a model of this pool holds if its top is at most `horizon`."""
-    return max(horizon, int(reduction.strict.size.sum()))
+    return max(horizon, int(reduction.strict.padded_size.sum()))
 
 
 def narrowed(reductions: Sequence[Reduction], horizons: Sequence[int], *, one_unit: bool) -> list[Reduction]:
@@ -63,11 +63,11 @@ def coarsened(reduction: Reduction, unit: int) -> Reduction:
     shapes, separations = packing.shapes, packing.separations
     lo, hi = up(shapes.lo), down(shapes.hi)
     kept = lo < hi
-    begin = group_starts(shapes.owners()[kept], len(packing.size))
+    begin = group_starts(shapes.owners()[kept], len(packing.padded_size))
     stays_aligned = packing.alignment * reduction.unit % unit == 0
     coarse = packing._replace(
+        padded_size=down(packing.padded_size),
         size=down(packing.size),
-        reach=down(packing.reach),
         alignment=np.where(stays_aligned, down(packing.alignment), 1),
         phase=np.where(stays_aligned, down(packing.phase), 0),
         pin=np.where(packing.pin == NONE, NONE, down(packing.pin)),

@@ -42,7 +42,7 @@ def new_variables(
         present = [[model.new_bool_var("")] if options[row] > 1 else [] for row in rows]
         for row, literal in zip(rows, present, strict=True):
             choices[row] += literal
-        highest = ((horizon - packing.reach - packing.phase) // packing.alignment).clip(0).tolist()
+        highest = ((horizon - packing.size - packing.phase) // packing.alignment).clip(0).tolist()
         slots = [model.new_int_var(0, slot, "") for slot in highest] if with_offsets else []
         pools.append(
             PoolVariables(reduction, packing, horizon, model.new_int_var(0, horizon, ""), present, slots)
@@ -59,7 +59,7 @@ def add_hint(model: CpModel, pool: PoolVariables, inside: Sequence[bool], offset
         for literal in pool.present[buffer]:
             model.add_hint(literal, is_inside)
         offset = offsets.item(buffer) if is_inside else 0
-        top = max(top, (offset + packing.reach.item(buffer)) * is_inside)
+        top = max(top, (offset + packing.size.item(buffer)) * is_inside)
         if pool.slots:
             model.add_hint(pool.slots[buffer], offset // packing.alignment.item(buffer))
     model.add_hint(pool.top, top)

@@ -9,7 +9,7 @@ import numpy as np
 from memplan.heuristics.arrays import Bools, Ints
 from memplan.heuristics.intervals import merged_ranges
 from memplan.solver.model.buffers import Gap
-from memplan.solver.model.errors import DAWN, DUSK
+from memplan.solver.model.errors import MAX_STEP, MIN_STEP
 from memplan.solver.model.problem import Problem
 from memplan.solver.model.rules import Window
 
@@ -37,7 +37,10 @@ def boxes_of(problem: Problem) -> Boxes:
     if not problem.timeline:
         start, stop = np.arange(len(problem)), np.arange(1, len(problem) + 1)
     if np.count_nonzero(columns.read_only):
-        start, stop = np.where(columns.read_only, DAWN, start), np.where(columns.read_only, DUSK, stop)
+        start, stop = (
+            np.where(columns.read_only, MIN_STEP, start),
+            np.where(columns.read_only, MAX_STEP, stop),
+        )
     plain = Boxes(np.arange(len(problem)), np.zeros(len(problem), np.int64), columns.size, start, stop)
     is_plain = columns.size > 0
     shaped: list[Window] = []
@@ -65,7 +68,7 @@ def _irregular_windows(problem: Problem) -> dict[int, list[Window]]:
     """By row: the windows, which may overlap, of each buffer that is not just one box."""
     columns = problem.columns
     windows: dict[int, list[Window]] = {row: [] for row in columns.gaps}
-    for view in problem.links.views.values():
+    for view in problem.resolved_rules.views.values():
         row = view.owner
         if row in columns.gaps or view.start < columns.start.item(row) or view.stop > columns.stop.item(row):
             windows.setdefault(row, []).append(view)

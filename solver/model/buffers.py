@@ -15,14 +15,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from memplan.heuristics.arrays import NONE, Bools, Ints
-from memplan.solver.model.errors import DAWN, DUSK, InvalidInput
+from memplan.solver.model.errors import MAX_STEP, MIN_STEP, InvalidInput
 
 
-class Element(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """Frozen, and read from or written to JSON as it stands."""
 
 
-class Gap(Element, frozen=True, repr_omit_defaults=True):
+class Gap(Record, frozen=True, repr_omit_defaults=True):
     """Steps during which a buffer holds nothing, or only the bytes `keep`."""
 
     start: int
@@ -30,7 +30,7 @@ class Gap(Element, frozen=True, repr_omit_defaults=True):
     keep: tuple[int, int] | None = None
 
 
-class Buffer(Element, frozen=True, repr_omit_defaults=True):
+class Buffer(Record, frozen=True, repr_omit_defaults=True):
     """A block of `size` bytes, live during the steps `[start, stop)`, or throughout if both are absent."""
 
     name: str
@@ -64,7 +64,7 @@ def whole_number(value: Any, what: str, *, buffer: int | None = None) -> int:
         number = int(value) if is_whole_float else operator.index(value)
     except TypeError:
         raise InvalidInput(f"{what} is {value!r}. Give a whole number.", buffer=buffer) from None
-    if not DAWN <= number <= DUSK:
+    if not MIN_STEP <= number <= MAX_STEP:
         raise InvalidInput(f"{what} does not fit in 64 bits. Check its unit.", buffer=buffer)
     return number
 
@@ -112,8 +112,8 @@ class Columns:
             Buffer(
                 self.name(row),
                 size,
-                start=None if (start, stop) == (DAWN, DUSK) else start,
-                stop=None if (start, stop) == (DAWN, DUSK) else stop,
+                start=None if (start, stop) == (MIN_STEP, MAX_STEP) else start,
+                stop=None if (start, stop) == (MIN_STEP, MAX_STEP) else stop,
                 alignment=alignment,
                 read_only=read_only,
                 pools=self.pools.get(row),
@@ -144,8 +144,8 @@ def columns_from_buffers(buffers: Sequence[Buffer]) -> Columns:
     return make_columns(
         names=[b.name for b in buffers],
         size=[b.size for b in buffers],
-        start=[DAWN if b.start is None else b.start for b in buffers],
-        stop=[DUSK if b.stop is None else b.stop for b in buffers],
+        start=[MIN_STEP if b.start is None else b.start for b in buffers],
+        stop=[MAX_STEP if b.stop is None else b.stop for b in buffers],
         alignment=[b.alignment for b in buffers],
         offset=[NONE if b.offset is None else b.offset for b in buffers],
         hint=[NONE if b.hint is None else b.hint for b in buffers],

@@ -13,7 +13,7 @@ from memplan.solver.model.units import format_bytes
 if TYPE_CHECKING:
     from memplan.solver.model.plan import Plan
 
-DAWN, DUSK = -(1 << 63), (1 << 63) - 1
+MIN_STEP, MAX_STEP = -(1 << 63), (1 << 63) - 1
 """The `start` and `stop` of a buffer that is live throughout."""
 
 
@@ -89,7 +89,11 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def during(steps: tuple[int, int] | None) -> str:
-    return "throughout" if steps in (None, (DAWN, DUSK)) else "during steps [{}, {})".format(*steps or ())
+    return (
+        "throughout"
+        if steps in (None, (MIN_STEP, MAX_STEP))
+        else "during steps [{}, {})".format(*steps or ())
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

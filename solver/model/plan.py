@@ -88,17 +88,17 @@ class Plan:
         }
 
     def __getitem__(self, name: str) -> Placement:
-        view = self.problem.links.views.get(name)
+        view = self.problem.resolved_rules.views.get(name)
         row, inside = (self.problem.rows[name], 0) if view is None else (view.owner, view.lo)
         return Placement(self.problem.pools[self.pool_index[row]].name, self.offsets.item(row) + inside)
 
     def __iter__(self) -> Iterator[str]:
         """The names of the buffers, then of the views."""
         yield from self.problem.names
-        yield from self.problem.links.views
+        yield from self.problem.resolved_rules.views
 
     def __contains__(self, name: object) -> bool:
-        return name in self.problem.rows or name in self.problem.links.views
+        return name in self.problem.rows or name in self.problem.resolved_rules.views
 
     def explain(self) -> Peaks:
         """What is live at each pool's peak, as data that also prints well."""

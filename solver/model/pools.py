@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Bools
-from memplan.solver.model.buffers import Columns, Element, name_tuple, whole_number
+from memplan.solver.model.buffers import Columns, Record, name_tuple, whole_number
 from memplan.solver.model.errors import InvalidInput, located
 
 
-class Pool(Element, frozen=True, repr_omit_defaults=True):
+class Pool(Record, frozen=True, repr_omit_defaults=True):
     """A memory. Its size is its highest offset plus size, rounded up to `alignment`."""
 
     name: str

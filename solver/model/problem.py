@@ -14,7 +14,7 @@ from memplan.heuristics.arrays import UNLIMITED, Bools, Ints
 from memplan.solver.model.buffers import Buffer, Columns, Gap, columns_from_buffers, make_columns
 from memplan.solver.model.errors import InvalidInput
 from memplan.solver.model.pools import Pool, candidate_pools, checked_pools, default_pools, pool_costs
-from memplan.solver.model.rules import NO_LINKS, InPlace, Overlap, View, resolve_links
+from memplan.solver.model.rules import NO_RULES, InPlace, Overlap, View, resolve_rules
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -52,7 +52,7 @@ class Problem:
         self.pool_costs = pool_costs(self.pools)
         self.candidates: Bools = candidate_pools(self.columns, self.pools)
         rules = self.views, self.conflicts, self.in_place, self.overlaps
-        self.links = resolve_links(self.columns, self.rows, *rules) if any(rules) else NO_LINKS
+        self.resolved_rules = resolve_rules(self.columns, self.rows, *rules) if any(rules) else NO_RULES
         self._check_totals()
 
     @classmethod
@@ -104,6 +104,42 @@ class Problem:
                 del kept["weight"]  # The default weight follows the size.
             buffers = make_columns(**{**kept, "names": old.given_names, **changes})
         return Problem(buffers, **rules)
+
+    def subset(self, rows: Ints) -> Problem:
+        """The problem of these buffers alone, with their views and the rules among them."""
+        columns, listed = self.columns, rows.tolist()
+
+        def renumbered(by_row: dict[int, Sequence[Value]]) -> dict[int, Sequence[Value]]:
+            return {new: by_row[row] for new, row in enumerate(listed) if row in by_row} if by_row else {}
+
+        arrays = "start", "stop", "size", "alignment", "offset", "hint", "weight", "read_only"
+        kept = make_columns(
+            **{key: getattr(columns, key)[rows] for key in arrays},
+            names=[columns.name(row) for row in listed],
+            gaps=renumbered(dict(columns.gaps)),
+            pools=renumbered(dict(columns.pools)),
+            targets=renumbered(dict(columns.targets)),
+        )
+        owners = set(listed)
+        names = {
+            *kept.names,
+            *(name for name, view in self.resolved_rules.views.items() if view.owner in owners),
+        }
+        return self.replace(
+            buffers=kept,
+            views=[view for view in self.views if view.name in names],
+            conflicts=[pair for pair in self.conflicts if names.issuperset(pair)],
+            in_place=[rule for rule in self.in_place if {rule.output, rule.input} <= names],
+            overlaps=[rule for rule in self.overlaps if {rule.output, rule.input} <= names],
+        )
+
+    def with_capacities(self, capacities: Mapping[str, int | None]) -> Problem:
+        """The problem with other capacities for the pools that are named."""
+        pools = (msgspec.structs.replace(p, capacity=capacities.get(p.name, p.capacity)) for p in self.pools)
+        return self.replace(pools=pools)
+
+    def without_capacities(self) -> Problem:
+        return self.with_capacities({pool.name: None for pool in self.pools})
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -182,39 +218,3 @@ def _pairs(conflicts: Any) -> tuple[tuple[str, str], ...]:
 
 
 Value = TypeVar("Value")
-
-
-def only_rows(problem: Problem, rows: Ints) -> Problem:
-    """The problem of these buffers alone, with their views and the rules among them."""
-    columns, listed = problem.columns, rows.tolist()
-
-    def renumbered(by_row: dict[int, Sequence[Value]]) -> dict[int, Sequence[Value]]:
-        return {new: by_row[row] for new, row in enumerate(listed) if row in by_row} if by_row else {}
-
-    arrays = "start", "stop", "size", "alignment", "offset", "hint", "weight", "read_only"
-    kept = make_columns(
-        **{key: getattr(columns, key)[rows] for key in arrays},
-        names=[columns.name(row) for row in listed],
-        gaps=renumbered(dict(columns.gaps)),
-        pools=renumbered(dict(columns.pools)),
-        targets=renumbered(dict(columns.targets)),
-    )
-    owners = set(listed)
-    names = {*kept.names, *(name for name, view in problem.links.views.items() if view.owner in owners)}
-    return problem.replace(
-        buffers=kept,
-        views=[view for view in problem.views if view.name in names],
-        conflicts=[pair for pair in problem.conflicts if names.issuperset(pair)],
-        in_place=[rule for rule in problem.in_place if {rule.output, rule.input} <= names],
-        overlaps=[rule for rule in problem.overlaps if {rule.output, rule.input} <= names],
-    )
-
-
-def with_capacities(problem: Problem, capacities: Mapping[str, int | None]) -> Problem:
-    """The problem with other capacities for the pools that are named."""
-    pools = (msgspec.structs.replace(p, capacity=capacities.get(p.name, p.capacity)) for p in problem.pools)
-    return problem.replace(pools=pools)
-
-
-def without_capacities(problem: Problem) -> Problem:
-    return with_capacities(problem, {pool.name: None for pool in problem.pools})

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.heuristics.arrays import Ints
-from memplan.solver.model.buffers import Columns, Element, whole_number
+from memplan.solver.model.buffers import Columns, Record, whole_number
 from memplan.solver.model.errors import InvalidInput, located
 
 
-class View(Element, frozen=True, repr_omit_defaults=True):
+class View(Record, frozen=True, repr_omit_defaults=True):
     """A window at `offset` in the buffer or view `of`, holding those bytes during its own lifetime.
 
     Without `start` and `stop` it has the lifetime of `of`.
@@ -25,14 +25,14 @@ class View(Element, frozen=True, repr_omit_defaults=True):
     stop: int | None = None
 
 
-class InPlace(Element, frozen=True):
+class InPlace(Record, frozen=True):
     """`output` is born at the last step of `input`, and may sit at the same offset."""
 
     output: str
     input: str
 
 
-class Overlap(Element, frozen=True):
+class Overlap(Record, frozen=True):
     """`output` is born at the last step of `input`, and may run into it from `lead` or more bytes below."""
 
     output: str
@@ -59,13 +59,13 @@ class Handover(NamedTuple):
     most: int | None  # None: no limit
 
 
-class Links(NamedTuple):
+class ResolvedRules(NamedTuple):
     views: Mapping[str, Window]
     conflicts: Ints  # by conflict, then side: owner, lo, hi
     handovers: Sequence[Handover]
 
 
-NO_LINKS = Links({}, np.empty((0, 2, 3), np.int64), ())
+NO_RULES = ResolvedRules({}, np.empty((0, 2, 3), np.int64), ())
 
 
 class _Resolver:
@@ -177,16 +177,16 @@ class _Resolver:
         return any(window.lo < named.lo or window.hi > named.hi for window in live)
 
 
-def resolve_links(
+def resolve_rules(
     columns: Columns,
     rows: Mapping[str, int],
     views: Sequence[View],
     conflicts: Sequence[tuple[str, str]],
     in_place: Sequence[InPlace],
     overlaps: Sequence[Overlap],
-) -> Links:
+) -> ResolvedRules:
     resolver = _Resolver(columns, rows)
     resolver.add_views(views)
     handovers = [resolver.handover(rule, f"in_place[{index}]") for index, rule in enumerate(in_place)]
     handovers += [resolver.handover(rule, f"overlaps[{index}]") for index, rule in enumerate(overlaps)]
-    return Links(resolver.views, resolver.conflicts(conflicts), handovers)
+    return ResolvedRules(resolver.views, resolver.conflicts(conflicts), handovers)

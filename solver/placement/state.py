@@ -13,10 +13,9 @@ from memplan.heuristics.arrays import NONE, UNLIMITED, Ints
 from memplan.heuristics.clock import Checkpoint
 from memplan.heuristics.first_fit import Placed
 from memplan.heuristics.reweighting import first_fit_runs, from_hints, skyline_runs
-from memplan.solver.budget import Run
+from memplan.solver.budget import SolveContext
 from memplan.solver.model.errors import InvalidPlan, warn_of_own_fault
 from memplan.solver.model.plan import Plan
-from memplan.solver.model.problem import only_rows, without_capacities
 from memplan.solver.reduction.bounds import lower_bound
 from memplan.solver.reduction.pool import Reduction
 from memplan.solver.verifier.checks import verify
@@ -27,52 +26,52 @@ if TYPE_CHECKING:
 
 @dataclass
 class _Checkpoint:
-    """The run's, once there is a plan. A method of `Packer` would tie its arrays into a reference cycle."""
+    """Lets the solve abandon a placement, but only once the pool has a plan."""
 
-    run: Run
+    context: SolveContext
     has_plan: bool = False
 
     def __call__(self) -> None:
         if self.has_plan:
-            self.run.checkpoint()
+            self.context.checkpoint()
 
 
-def _skyline_lane(
-    reduction: Reduction, goal: int, seed: int, lane: int, checkpoint: Checkpoint
+def _skyline_stream(
+    reduction: Reduction, goal: int, seed: int, stream: int, checkpoint: Checkpoint
 ) -> Iterator[Placed]:
-    hulls, position = reduction.fused
-    for offsets, work in skyline_runs(hulls, goal, seed, lane, checkpoint):
+    bounding_boxes, position = reduction.fused
+    for offsets, work in skyline_runs(bounding_boxes, goal, seed, stream, checkpoint):
         yield Placed(offsets[position], work)
 
 
-def _first_fit_lane(
-    reduction: Reduction, goal: int, seed: int, lane: int, checkpoint: Checkpoint
+def _first_fit_stream(
+    reduction: Reduction, goal: int, seed: int, stream: int, checkpoint: Checkpoint
 ) -> Iterator[Placed]:
-    yield from first_fit_runs(reduction.exact[0], goal, seed, lane, checkpoint)
+    yield from first_fit_runs(reduction.exact[0], goal, seed, stream, checkpoint)
 
 
-class Packer:
+class PoolState:
     """Amounts are in the reduction's units.
 
-    Stretches of time that no rule links each keep the best that any candidate gave them.
+    Components of time that no rule links each keep the best that any candidate gave them.
     """
 
-    def __init__(self, reduction: Reduction, run: Run, hints: Ints) -> None:
+    def __init__(self, reduction: Reduction, context: SolveContext, hints: Ints) -> None:
         self.reduction = reduction
-        self.run = run
+        self.context = context
         self.hints = reduction.hints(hints)
         self.bound = lower_bound(reduction).top
         self.capacity = reduction.capacity
         self.enough = 0
         """A top at which to stop, even above the bound."""
-        self.stretches = reduction.strict.stretches()
-        self.tops = np.full(len(self.stretches) - 1, UNLIMITED)
+        self.components = reduction.strict.components()
+        self.tops = np.full(len(self.components) - 1, UNLIMITED)
         self.top = UNLIMITED
         self.offsets = np.full(len(reduction.rows), NONE)
         self.engine = ""
-        self.checkpoint = _Checkpoint(run)
+        self.checkpoint = _Checkpoint(context)
         self.descents: dict[int, Descent] = {}
-        """By stretch: the search, kept so that it can go on where it stopped."""
+        """By component: the search, kept so that it can go on where it stopped."""
 
     @property
     def goal(self) -> int:
@@ -86,26 +85,26 @@ class Packer:
         """Make a first plan, whatever the budget."""
         if np.count_nonzero(self.hints != NONE):
             self.offer(from_hints(self.reduction.exact[0], self.hints).offsets, "hints")
-        for engine, lanes in self.greedy_engines.items():
+        for engine, streams in self.greedy_engines.items():
             if self.top == UNLIMITED:
-                self.offer(next(lanes[0]).offsets, engine)
+                self.offer(next(streams[0]).offsets, engine)
 
     def offer(self, offsets: Ints, engine: str) -> None:
-        if self.run.wary and not self._is_valid(offsets):
+        if self.context.verify_all and not self._is_valid(offsets):
             return
-        tops = np.maximum.reduceat(offsets + self.reduction.strict.reach, self.stretches[:-1])
-        np.copyto(self.offsets, offsets, where=np.repeat(tops < self.tops, np.diff(self.stretches)))
+        tops = np.maximum.reduceat(offsets + self.reduction.strict.size, self.components[:-1])
+        np.copyto(self.offsets, offsets, where=np.repeat(tops < self.tops, np.diff(self.components)))
         self.tops = np.minimum(tops, self.tops)
         self._note_top(engine)
 
-    def offer_stretch(self, stretch: int, offsets: Ints, engine: str) -> None:
-        """Like `offer`, for the buffers of one stretch."""
-        members = slice(*self.stretches[stretch : stretch + 2])
-        top = (offsets + self.reduction.strict.reach[members]).max()
-        if self.run.wary:
+    def offer_component(self, component: int, offsets: Ints, engine: str) -> None:
+        """Like `offer`, for the buffers of one component."""
+        members = slice(*self.components[component : component + 2])
+        top = (offsets + self.reduction.strict.size[members]).max()
+        if self.context.verify_all:
             self.offer(np.r_[self.offsets[: members.start], offsets, self.offsets[members.stop :]], engine)
-        elif top < self.tops[stretch]:
-            self.offsets[members], self.tops[stretch] = offsets, top
+        elif top < self.tops[component]:
+            self.offsets[members], self.tops[component] = offsets, top
             self._note_top(engine)
 
     def raise_bound(self, top: int) -> None:
@@ -117,19 +116,21 @@ class Packer:
 
     @cached_property
     def greedy_engines(self) -> dict[str, list[Iterator[Placed]]]:
-        """By name: endless plans for each lane. The skyline sees only hulls, and needs a timeline."""
-        engines = {"skyline": _skyline_lane} if self.reduction.problem.timeline else {}
+        """By engine: endless plans for each stream."""
+        engines = {"skyline": _skyline_stream} if self.reduction.problem.timeline else {}
         return {
             name: [
-                runs(self.reduction, self.bound, self.run.seed, lane, self.checkpoint)
-                for lane in range(self.run.lanes)
+                runs(self.reduction, self.bound, self.context.seed, stream, self.checkpoint)
+                for stream in range(self.context.streams)
             ]
-            for name, runs in (engines | {"first_fit": _first_fit_lane}).items()
+            for name, runs in (engines | {"first_fit": _first_fit_stream}).items()
         }
 
     def report(self, stage: str) -> None:
-        if self.run.progress:
-            self.run.report(stage, self.reduction.pool_size(self.top), self.reduction.pool_size(self.bound))
+        if self.context.progress:
+            self.context.report(
+                stage, self.reduction.pool_size(self.top), self.reduction.pool_size(self.bound)
+            )
 
     def _note_top(self, engine: str) -> None:
         if (top := int(self.tops.max())) < self.top:
@@ -140,7 +141,7 @@ class Packer:
 
     def _is_valid(self, offsets: Ints) -> bool:
         reduction = self.reduction
-        alone = without_capacities(only_rows(reduction.problem, reduction.rows))
+        alone = reduction.problem.subset(reduction.rows).without_capacities()
         pool_index = np.full(len(alone), reduction.pool_index)
         try:
             verify(alone, Plan.from_offsets(alone, offsets * reduction.unit, pool_index))

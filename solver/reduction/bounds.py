@@ -42,7 +42,7 @@ def section_loads(reduction: Reduction) -> Ints:
 def _bounds(reduction: Reduction) -> Iterator[Bound]:
     packing = reduction.strict
     yield from _heaviest_sections(packing, section_loads(reduction))
-    alone = np.maximum(packing.pin, packing.phase) + packing.reach
+    alone = np.maximum(packing.pin, packing.phase) + packing.size
     yield Bound(int(alone.max()), buffers=(int(alone.argmax()),))
     if len(packing.separations.partner):
         yield _heavy_clique(reduction)
@@ -50,7 +50,7 @@ def _bounds(reduction: Reduction) -> Iterator[Bound]:
 
 def _heaviest_sections(packing: Packing, load: Ints) -> Iterator[Bound]:
     """The load, less the padding that the topmost buffer may leave out, plus what is reserved below."""
-    padding = packing.size - packing.reach
+    padding = packing.padded_size - packing.size
     sections = [int(load.argmax())]
     if padded := np.count_nonzero(padding):
         sections = np.argsort(-load, kind="stable")[:_SECTIONS_REFINED].tolist()
@@ -67,13 +67,15 @@ def _heavy_clique(reduction: Reduction) -> Bound:
     """Grow sets of buffers that all conflict with each other, largest first, from promising seeds."""
     packing = reduction.strict
     pairs = packing.separations.pairs()
-    whole = (pairs[:, 2] <= -packing.size[pairs[:, 0]]) & (pairs[:, 3] >= packing.size[pairs[:, 1]])
+    whole = (pairs[:, 2] <= -packing.padded_size[pairs[:, 0]]) & (
+        pairs[:, 3] >= packing.padded_size[pairs[:, 1]]
+    )
     constant = reduction.problem.columns.read_only[reduction.rows]
     partners: dict[int, set[int]] = defaultdict(set)
     for a, b in pairs[whole & ~constant[pairs[:, :2]].any(axis=1), :2].tolist():
         partners[a].add(b)
         partners[b].add(a)
-    size = packing.size.tolist()
+    size = packing.padded_size.tolist()
 
     def grow(seed: int) -> list[int]:
         clique, common = [seed], partners[seed]
@@ -88,5 +90,5 @@ def _heavy_clique(reduction: Reduction) -> Bound:
         map(grow, seeds[:_CLIQUE_SEEDS]), key=lambda clique: sum(size[b] for b in clique), default=[]
     )
     clique = [*heaviest, *constant.nonzero()[0].tolist()]
-    padding = (packing.size - packing.reach)[clique].max(initial=0)
-    return Bound(int(packing.size[clique].sum() - padding), buffers=tuple(clique))
+    padding = (packing.padded_size - packing.size)[clique].max(initial=0)
+    return Bound(int(packing.padded_size[clique].sum() - padding), buffers=tuple(clique))

@@ -21,10 +21,12 @@ def shared_bytes(packing: Packing, handovers: Ints) -> Ints:
     """By buffer: at most how many bytes of its first section it can share with its inputs."""
     output, source, least, most = handovers.T
     distance = np.clip(0, least, most)
-    overlap = np.minimum(packing.size[output], distance + packing.size[source]) - np.maximum(distance, 0)
-    shared = np.zeros(len(packing.size), np.int64)
+    overlap = np.minimum(packing.padded_size[output], distance + packing.padded_size[source]) - np.maximum(
+        distance, 0
+    )
+    shared = np.zeros(len(packing.padded_size), np.int64)
     np.add.at(shared, output, np.maximum(overlap, 0))
-    return np.minimum(shared, packing.size)
+    return np.minimum(shared, packing.padded_size)
 
 
 def split_handovers(packing: Packing, handovers: Ints) -> tuple[Packing, bool]:
@@ -35,7 +37,7 @@ def split_handovers(packing: Packing, handovers: Ints) -> tuple[Packing, bool]:
     meet are then kept apart by separations, with holes where a hand-over allows it.
     """
     by_section: dict[int, list[list[int]]] = defaultdict(list)
-    largest_first = handovers[np.argsort(-packing.size[handovers[:, 0]], kind="stable")]
+    largest_first = handovers[np.argsort(-packing.padded_size[handovers[:, 0]], kind="stable")]
     for section, handover in zip(
         packing.first[largest_first[:, 0]].tolist(), largest_first.tolist(), strict=True
     ):
@@ -71,7 +73,7 @@ def split_handovers(packing: Packing, handovers: Ints) -> tuple[Packing, bool]:
         shapes=shapes._replace(
             first=renumbered[shapes.first] + trim_first, stop=renumbered[shapes.stop] - trim_stop
         ),
-        separations=Separations.of_pairs(np.array(pairs, np.int64).reshape(-1, 4), len(packing.size)),
+        separations=Separations.of_pairs(np.array(pairs, np.int64).reshape(-1, 4), len(packing.padded_size)),
     )
     return split, most == counts.max()
 
@@ -99,29 +101,29 @@ def _separations(
 
 
 def fuse_in_place(packing: Packing, handovers: Ints) -> tuple[Packing, Ints]:
-    """Decide in-place hand-overs for good: each chain of equal-sized buffers becomes one hull.
+    """Decide in-place hand-overs for good: each chain of equal-sized buffers becomes one bounding box.
 
-    Returns the packing of hulls, and each buffer's position in it.
+    Returns the packing of bounding boxes, and each buffer's position in it.
     """
-    count = len(packing.size)
+    count = len(packing.padded_size)
     if not len(handovers):
-        return packing.hulls(), np.arange(count)
+        return packing.bounding_boxes(), np.arange(count)
     output, source, least, most = handovers.T
     free = (packing.pin == NONE) & (np.diff(packing.separations.begin) == 0)
     fusable = (least <= 0) & (most >= 0) & free[output] & free[source]
-    for column in packing.size, packing.alignment:
+    for column in packing.padded_size, packing.alignment:
         fusable &= column[output] == column[source]
     head = _chain_heads(packing, handovers[fusable, :2])
     heads, position = np.unique(head, return_inverse=True)
-    stop, reach = packing.stop.copy(), packing.reach.copy()
+    stop, size = packing.stop.copy(), packing.size.copy()
     np.maximum.at(stop, head, packing.stop)
-    np.maximum.at(reach, head, packing.reach)
-    return packing._replace(stop=stop, reach=reach).hulls().take(heads), position
+    np.maximum.at(size, head, packing.size)
+    return packing._replace(stop=stop, size=size).bounding_boxes().take(heads), position
 
 
 def _chain_heads(packing: Packing, pairs: Ints) -> Ints:
     """By buffer: the earliest buffer of its chain, in which only neighbours are ever live together."""
-    head = list(range(len(packing.size)))
+    head = list(range(len(packing.padded_size)))
     first = packing.first.tolist()
     busy: set[tuple[int, int]] = set()  # A buffer takes part in one hand-over per section.
     for output, source in pairs[np.argsort(pairs[:, 0], kind="stable")].tolist():

@@ -46,7 +46,7 @@ class Reduction:
         if len(self.handovers) or len(packing.separations.partner):
             return False
         one_box_each = np.array_equal(self.boxes.owner, self.rows)
-        return one_box_each and np.array_equal(shapes.hi - shapes.lo, packing.size)
+        return one_box_each and np.array_equal(shapes.hi - shapes.lo, packing.padded_size)
 
     @cached_property
     def exact(self) -> tuple[Packing, bool]:
@@ -55,7 +55,7 @@ class Reduction:
 
     @cached_property
     def fused(self) -> tuple[Packing, Ints]:
-        """A packing of hulls in which chains of in-place buffers are one, and each buffer's place in it."""
+        """Bounding boxes, with each chain of in-place buffers as one."""
         return fuse_in_place(self.strict, self.handovers)
 
     @property
@@ -89,10 +89,10 @@ def reduce(problem: Problem, boxes: Boxes, pool_index: int, rows: Ints) -> Reduc
     With NONE for `pool_index` they go to an imaginary pool with no alignment, pins or reserved ranges.
     """
     pool = Pool("") if pool_index == NONE else problem.pools[pool_index]
-    rows, boxes, hull, spans = _in_section_order(problem, boxes, rows)
+    rows, boxes, lifetimes, spans = _in_section_order(problem, boxes, rows)
     position = np.full(len(problem), NONE)
     position[rows] = np.arange(len(rows))
-    reach, pin = problem.size[rows], problem.columns.offset[rows]
+    size, pin = problem.size[rows], problem.columns.offset[rows]
     if pool_index == NONE:
         alignment, pin = np.ones(len(rows), np.int64), np.full(len(rows), NONE)
     else:
@@ -103,25 +103,25 @@ def reduce(problem: Problem, boxes: Boxes, pool_index: int, rows: Ints) -> Reduc
     # Everything starts on a multiple of `grain`, so nothing can use the bytes up to the next one.
     grain = int(alignment.min())
     grain = grain if grain == 1 else _common_factor(alignment, phase, boxes.lo, reserved[:, 0])
-    size, hi, reserved = round_up(reach, grain), round_up(boxes.hi, grain), round_up(reserved, grain)
-    reach = round_up(reach, math.gcd(grain, pool.alignment))
+    padded_size, hi, reserved = round_up(size, grain), round_up(boxes.hi, grain), round_up(reserved, grain)
+    size = round_up(size, math.gcd(grain, pool.alignment))
     conflicts = _conflicts(problem, boxes, rows, position, grain)
-    handovers = _handovers(problem, position, hull, size, grain)
+    handovers = _handovers(problem, position, lifetimes, padded_size, grain)
 
-    amounts = reach, size, hi, boxes.lo, phase, pin[pin != NONE], reserved
+    amounts = size, padded_size, hi, boxes.lo, phase, pin[pin != NONE], reserved
     unit = _unit(_common_factor(*amounts, conflicts[:, 2:], handovers[:, 2:]), alignment)
-    size = size // unit
+    padded_size = padded_size // unit
     shapes = Shapes(group_starts(position[boxes.owner], len(rows)), *spans, boxes.lo // unit, hi // unit)
     scale = np.array([1, 1, unit, unit])
     packing = Packing(
-        *hull,
-        size=size,
-        reach=reach // unit,
+        *lifetimes,
+        padded_size=padded_size,
+        size=size // unit,
         alignment=np.maximum(alignment // unit, 1),
         phase=phase // unit,
         pin=pin // unit,  # NONE stays NONE.
         reserved=reserved // unit,
-        sections=int(hull[1].max()),
+        sections=int(lifetimes[1].max()),
         shapes=shapes,
         separations=Separations.of_pairs(conflicts // scale, len(rows)),
     )
@@ -131,7 +131,7 @@ def reduce(problem: Problem, boxes: Boxes, pool_index: int, rows: Ints) -> Reduc
 def _in_section_order(
     problem: Problem, boxes: Boxes, rows: Ints
 ) -> tuple[Ints, Boxes, tuple[Ints, Ints], tuple[Ints, Ints]]:
-    """The rows and their boxes by first section, then the sections of each hull and of each box."""
+    """The rows and their boxes by first section, then the sections of each bounding box and of each box."""
     if len(rows) < len(problem):
         chosen = np.zeros(len(problem), bool)
         chosen[rows] = True
@@ -141,19 +141,19 @@ def _in_section_order(
         order = first.argsort(kind="stable")
         boxes, spans = boxes.take(order), (first[order], stop[order])
         return boxes.owner, boxes, spans, spans
-    # A buffer that gaps leave with no box gets a hull in the first section.
-    hull_first, hull_stop = np.zeros(len(problem), np.int64), np.ones(len(problem), np.int64)
-    hull_first[boxes.owner] = UNLIMITED
-    np.minimum.at(hull_first, boxes.owner, first)
-    np.maximum.at(hull_stop, boxes.owner, stop)
-    rows = rows[hull_first[rows].argsort(kind="stable")]
-    order = hull_first[boxes.owner].argsort(kind="stable")
-    return rows, boxes.take(order), (hull_first[rows], hull_stop[rows]), (first[order], stop[order])
+    # A buffer that gaps leave with no box gets a bounding box in the first section.
+    outer_first, outer_stop = np.zeros(len(problem), np.int64), np.ones(len(problem), np.int64)
+    outer_first[boxes.owner] = UNLIMITED
+    np.minimum.at(outer_first, boxes.owner, first)
+    np.maximum.at(outer_stop, boxes.owner, stop)
+    rows = rows[outer_first[rows].argsort(kind="stable")]
+    order = outer_first[boxes.owner].argsort(kind="stable")
+    return rows, boxes.take(order), (outer_first[rows], outer_stop[rows]), (first[order], stop[order])
 
 
 def _conflicts(problem: Problem, boxes: Boxes, rows: Ints, position: Ints, grain: int) -> Ints:
     """Rows of buffer, partner, below, above: see `Separations`."""
-    sides = problem.links.conflicts
+    sides = problem.resolved_rules.conflicts
     if problem.columns.gaps:
         sides = np.concatenate([sides, _never_whole_against_read_only(problem, boxes, rows)])
     if not len(sides):
@@ -172,18 +172,20 @@ def _never_whole_against_read_only(problem: Problem, boxes: Boxes, rows: Ints) -
     return np.stack([owner, np.zeros_like(owner), problem.size[owner]], axis=-1)
 
 
-def _handovers(problem: Problem, position: Ints, hull: tuple[Ints, Ints], size: Ints, grain: int) -> Ints:
+def _handovers(
+    problem: Problem, position: Ints, lifetimes: tuple[Ints, Ints], size: Ints, grain: int
+) -> Ints:
     """The hand-overs that can take effect here, with their ranges cut to where the two would overlap."""
-    if not problem.links.handovers or not problem.timeline:
+    if not problem.resolved_rules.handovers or not problem.timeline:
         return NO_PAIRS
-    listed = [(*h[:3], UNLIMITED if h.most is None else h.most) for h in problem.links.handovers]
+    listed = [(*h[:3], UNLIMITED if h.most is None else h.most) for h in problem.resolved_rules.handovers]
     table = np.array(listed, np.int64)
     usable = (position[table[:, :2]] != NONE) & ~problem.columns.read_only[table[:, :2]]
     table = table[usable.all(axis=1)]
     output, source = position[table[:, 0]], position[table[:, 1]]
     least = np.maximum(round_up(table[:, 2], grain), -size[source])
     most = np.minimum(table[:, 3] // grain * grain, size[output])
-    first, stop = hull
+    first, stop = lifetimes
     meet = (first[output] == stop[source] - 1) & (least <= most) & (least < size[output])
     return np.column_stack([output, source, least, most]).compress(meet, axis=0)
 

@@ -3,7 +3,7 @@
 import math
 
 from memplan.heuristics.arrays import NONE, UNLIMITED
-from memplan.heuristics.jit import step
+from memplan.heuristics.jit import inline_kernel
 from memplan.heuristics.packing import Packing, lowest_allowed
 from memplan.solver.search.conflicts import note_failure
 from memplan.solver.search.queries import gather, room_above
@@ -19,9 +19,9 @@ from memplan.solver.search.state import (
 )
 
 
-@step
+@inline_kernel
 def most_constrained_valley(packing: Packing, layout: Layout, search: Search) -> int:
-    """Its first section. Only the stretches that changed since the last call are assessed again."""
+    """Its first section. Only the segments that changed since the last call are assessed again."""
     best, best_score, first = NONE, math.inf, 0
     while first < packing.sections and best_score >= FORCED:
         valley = search.valleys[first]
@@ -34,9 +34,9 @@ def most_constrained_valley(packing: Packing, layout: Layout, search: Search) ->
     return best
 
 
-@step
+@inline_kernel
 def _assess(packing: Packing, layout: Layout, search: Search, first: int) -> None:
-    """Find where the level stretch from `first` ends, and score it if it is a valley."""
+    """Find where the level segment from `first` ends, and score it if it is a valley."""
     valley, floor, stop = search.valleys[first], search.floor[first], first + 1
     valley.score = math.inf
     if search.remaining[first] == 0:
@@ -54,7 +54,7 @@ def _assess(packing: Packing, layout: Layout, search: Search, first: int) -> Non
         _score_valley(packing, layout, search, first, min(left, right))
 
 
-@step
+@inline_kernel
 def _score_valley(packing: Packing, layout: Layout, search: Search, first: int, wall: int) -> None:
     valley, floor, change = search.valleys[first], search.floor[first], search.scratch[0]
     for section in range(first, valley.stop + 1):
@@ -67,11 +67,11 @@ def _score_valley(packing: Packing, layout: Layout, search: Search, first: int, 
         if level > floor:
             rise = min(rise, level)
         elif search.banned_at[buffer] == floor:
-            smallest_banned = min(smallest_banned, packing.size[buffer])
+            smallest_banned = min(smallest_banned, packing.padded_size[buffer])
         else:
             change[packing.first[buffer]] += 1
             change[packing.stop[buffer]] -= 1
-            smallest = min(smallest, packing.size[buffer])
+            smallest = min(smallest, packing.padded_size[buffer])
     if smallest < UNLIMITED:
         _score_sections(packing, layout, search, first, min(rise, floor + smallest))
     elif smallest_banned <= rise - floor:  # The branch that placed it covered this one.
@@ -80,12 +80,12 @@ def _score_valley(packing: Packing, layout: Layout, search: Search, first: int, 
         valley.score, valley.rise_to = MUST_RISE, rise
 
 
-@step
+@inline_kernel
 def _score_sections(packing: Packing, layout: Layout, search: Search, first: int, next_floor: int) -> None:
     """A section's options are its candidates, and staying empty up to `next_floor` if it has the room."""
-    now, valley, floor = search.registers[0], search.valleys[first], search.floor[first]
+    registers, valley, floor = search.registers[0], search.valleys[first], search.floor[first]
     room, room_if_skipped = room_above(packing, search, floor), room_above(packing, search, next_floor)
-    now.work += 2 * (valley.stop - first)
+    registers.work += 2 * (valley.stop - first)
     candidates = 0
     for section in range(first, valley.stop):
         candidates += search.scratch[0, section]
@@ -96,17 +96,17 @@ def _score_sections(packing: Packing, layout: Layout, search: Search, first: int
             return
         if candidates:
             slack = room - search.remaining[section]
-            score = (slack + 1 + options * 1e-3 if now.style & LEAST_SLACK else options) / search.weight[
-                section
-            ]
+            score = (
+                slack + 1 + options * 1e-3 if registers.style & LEAST_SLACK else options
+            ) / search.weight[section]
             score = FORCED if options == 1 else score
             if score < valley.score:
                 valley.score, valley.section = score, section
-    if now.style & LOWEST_FIRST and valley.score != FORCED:
+    if registers.style & LOWEST_FIRST and valley.score != FORCED:
         valley.score = floor + valley.score / (valley.score + 1)
 
 
-@step
+@inline_kernel
 def _next_level(packing: Packing, layout: Layout, search: Search, buffer: int, floor: int) -> int:
     """The lowest offset from `floor` up that the buffer may take. Of equal buffers, the first goes first."""
     twin = layout.twin[buffer]
@@ -116,7 +116,7 @@ def _next_level(packing: Packing, layout: Layout, search: Search, buffer: int, f
     return lowest_allowed(packing, search.offset, buffer, max(floor, packing.pin[buffer]))
 
 
-@step
+@inline_kernel
 def preferred_candidate(packing: Packing, layout: Layout, search: Search, first: int) -> int:
     """Of the buffers that can sit on the valley's chosen section: long, troublesome, flush with a wall."""
     valley, floor = search.valleys[first], search.floor[first]
@@ -126,7 +126,10 @@ def preferred_candidate(packing: Packing, layout: Layout, search: Search, first:
         buffer = search.gathered[index]
         if search.banned_at[buffer] == floor or _next_level(packing, layout, search, buffer, floor) > floor:
             continue
-        priority, top = search.priority[buffer] * (1 + search.activity[buffer]), floor + packing.size[buffer]
+        priority, top = (
+            search.priority[buffer] * (1 + search.activity[buffer]),
+            floor + packing.padded_size[buffer],
+        )
         if packing.first[buffer] == first:
             priority *= 4 if first and search.floor[first - 1] == top else 2
         if packing.stop[buffer] == valley.stop:

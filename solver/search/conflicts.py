@@ -1,16 +1,16 @@
 """Which sections a failure depends on, and what the search learns from it.
 
-The current failure's sections are the bit set in the last row of `culprits`.
+The current failure's sections are the bit set in the last row of `conflict_sets`.
 """
 
-from memplan.heuristics.jit import step
+from memplan.heuristics.jit import inline_kernel
 from memplan.solver.search.queries import bits_between, gather_meeting
 from memplan.solver.search.state import Layout, Search
 
 _ACTIVITY_PER_FAILURE = 0.02
 
 
-@step
+@inline_kernel
 def note_failure(layout: Layout, search: Search, section: int, level: int) -> None:
     """Branch on this section sooner, and place sooner those of its buffers pushed to `level` or higher."""
     search.weight[section] += 1
@@ -19,10 +19,10 @@ def note_failure(layout: Layout, search: Search, section: int, level: int) -> No
             search.activity[search.gathered[index]] += _ACTIVITY_PER_FAILURE
 
 
-@step
-def blame_overload(search: Search, section: int, level: int) -> None:
+@inline_kernel
+def set_overload_conflict(search: Search, section: int, level: int) -> None:
     """What must sit at `level` or higher reaches the nearest such floor on one side or the other."""
-    blame_only(search, section, section + 1)
+    set_conflict(search, section, section + 1)
     left = right = section
     while left and search.crossing[left - 1] and search.floor[left] < level:
         left -= 1
@@ -30,24 +30,24 @@ def blame_overload(search: Search, section: int, level: int) -> None:
         right += 1
     for side in left, right:
         if search.floor[side] >= level:
-            blame(search, side, side + 1)
+            add_to_conflict(search, side, side + 1)
 
 
-@step
-def blame_only(search: Search, first: int, stop: int) -> None:
-    for word in range(search.culprits.shape[1]):
-        search.culprits[-1, word] = bits_between(word, first, stop)
+@inline_kernel
+def set_conflict(search: Search, first: int, stop: int) -> None:
+    for word in range(search.conflict_sets.shape[1]):
+        search.conflict_sets[-1, word] = bits_between(word, first, stop)
 
 
-@step
-def blame(search: Search, first: int, stop: int) -> None:
+@inline_kernel
+def add_to_conflict(search: Search, first: int, stop: int) -> None:
     for word in range(first >> 6, (stop + 63) >> 6):
-        search.culprits[-1, word] |= bits_between(word, first, stop)
+        search.conflict_sets[-1, word] |= bits_between(word, first, stop)
 
 
-@step
-def is_blamed(search: Search, first: int, stop: int) -> bool:
+@inline_kernel
+def meets_conflict(search: Search, first: int, stop: int) -> bool:
     found = 0
     for word in range(first >> 6, (stop + 63) >> 6):
-        found |= search.culprits[-1, word] & bits_between(word, first, stop)
+        found |= search.conflict_sets[-1, word] & bits_between(word, first, stop)
     return found != 0

@@ -1,4 +1,4 @@
-"""Drives the valley search on one stretch of time: at the goal, and stepwise down from the best plan."""
+"""Drives the valley search on one component of time: at the goal, and stepwise down from the best plan."""
 
 from functools import partial
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from memplan.heuristics.arrays import UNLIMITED, Floats, Ints
 from memplan.heuristics.packing import Packing
-from memplan.solver.budget import Budget, Run
+from memplan.solver.budget import Budget, SolveContext
 from memplan.solver.search.kernel import FOUND, REFUTED, advance
 from memplan.solver.search.state import BY_BULK, LEAST_SLACK, LOWEST_FIRST, SAVED, Search, lay_out, new_search
 
@@ -37,9 +37,11 @@ class Round(NamedTuple):
 
 
 class Descent:
-    def __init__(self, packing: Packing, run: Run, offsets: Ints, length: Floats | None = None) -> None:
+    def __init__(
+        self, packing: Packing, context: SolveContext, offsets: Ints, length: Floats | None = None
+    ) -> None:
         self.packing = packing
-        self.run = run
+        self.context = context
         self.layout = lay_out(
             packing, (packing.stop - packing.first).astype(float) if length is None else length
         )
@@ -56,12 +58,12 @@ class Descent:
             budget.spend(self.round(goal).work)
 
     def round(self, goal: int, top: int = UNLIMITED) -> Round:
-        """One slice of work in each lane. `top` is that of the best plan known elsewhere."""
+        """One slice of work in each stream. `top` is that of the best plan known elsewhere."""
         goal = max(goal, self.refuted + 1)
         work = min(max(_SHORTEST_SLICE, self.work // 8), _LONGEST_SLICE)
-        jobs = [partial(self._lane, lane, goal, top, work) for lane in range(self.run.lanes)]
+        jobs = [partial(self._stream, stream, goal, top, work) for stream in range(self.context.streams)]
         if self.work >= _THREADED_FROM:
-            rounds = self.run.side_by_side(jobs)
+            rounds = self.context.side_by_side(jobs)
         else:
             rounds = [jobs[0]()]
             rounds += [jobs[1]()] if self.packing.top(rounds[0].offsets) > goal else []
@@ -73,19 +75,19 @@ class Descent:
         self.rounds += 1
         return Round(best, self.refuted, work)
 
-    def _lane(self, lane: int, goal: int, top: int, work: int) -> Round:
-        at_goal = self.work < _AT_GOAL_ONLY or (self.rounds * self.run.lanes + lane) % 5 == 0
-        if (lane, at_goal) not in self.searches:
-            seed = (self.run.seed * 1009 + 2 * lane + at_goal) % UNLIMITED
-            self.searches[lane, at_goal] = new_search(self.packing, self.best, seed)
-        search = self.searches[lane, at_goal]
+    def _stream(self, stream: int, goal: int, top: int, work: int) -> Round:
+        at_goal = self.work < _AT_GOAL_ONLY or (self.rounds * self.context.streams + stream) % 5 == 0
+        if (stream, at_goal) not in self.searches:
+            seed = (self.context.seed * 1009 + 2 * stream + at_goal) % UNLIMITED
+            self.searches[stream, at_goal] = new_search(self.packing, self.best, seed)
+        search = self.searches[stream, at_goal]
         best, top, refuted, spent = self.best, min(top, self.packing.top(self.best)), -1, 0
         while spent < work and goal < top:
             if at_goal:
-                capacity, styles = goal + (top - goal) // 2 * (refuted >= 0), _AFRESH[lane % 2]
+                capacity, styles = goal + (top - goal) // 2 * (refuted >= 0), _AFRESH[stream % 2]
             else:  # Long strides while they succeed, down to single units.
                 capacity, styles = (
-                    top - max(1, (top - goal) >> (3 + lane % 2 + self.stalled // 2)),
+                    top - max(1, (top - goal) >> (3 + stream % 2 + self.stalled // 2)),
                     FROM_BEST,
                 )
                 search.best[:] = best

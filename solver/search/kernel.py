@@ -9,10 +9,10 @@ jumps back past the decisions that touched none of them.
 from typing import Any
 
 from memplan.heuristics.arrays import NONE, Ints
-from memplan.heuristics.jit import kernel, step
+from memplan.heuristics.jit import inline_kernel, kernel
 from memplan.heuristics.packing import Packing
 from memplan.solver.search.branching import most_constrained_valley, preferred_candidate
-from memplan.solver.search.conflicts import blame, blame_only, is_blamed
+from memplan.solver.search.conflicts import add_to_conflict, meets_conflict, set_conflict
 from memplan.solver.search.propagation import lift_neighbours
 from memplan.solver.search.restarts import aim, restart
 from memplan.solver.search.state import BAN, DEAD_END, MUST_RISE, PLACE, RAISE, Layout, Search
@@ -25,37 +25,39 @@ def advance(
     packing: Packing, layout: Layout, search: Search, capacity: int, styles: Ints, work: int
 ) -> tuple[int, int]:
     """Look for a plan within `capacity` for about `work`. Returns the verdict and the work done."""
-    now = search.registers[0]
-    now.work = 0
-    if capacity != now.capacity and not aim(packing, layout, search, capacity):
-        return REFUTED, now.work
-    while now.work < work:
-        is_full = now.depth == len(search.decisions) or now.trail + len(search.offset) > len(search.trail)
-        if now.failures_left <= 0 or is_full:
+    registers = search.registers[0]
+    registers.work = 0
+    if capacity != registers.capacity and not aim(packing, layout, search, capacity):
+        return REFUTED, registers.work
+    while registers.work < work:
+        is_full = registers.depth == len(search.decisions) or registers.trail + len(search.offset) > len(
+            search.trail
+        )
+        if registers.failures_left <= 0 or is_full:
             restart(packing, layout, search, styles)
         if not _descend(packing, layout, search) and not _backjump(packing, search):
-            now.capacity = NONE
-            return REFUTED, now.work
-        if now.unplaced == 0:
-            now.capacity = NONE
-            return FOUND, now.work
-    return PAUSED, now.work
+            registers.capacity = NONE
+            return REFUTED, registers.work
+        if registers.unplaced == 0:
+            registers.capacity = NONE
+            return FOUND, registers.work
+    return PAUSED, registers.work
 
 
-@step
+@inline_kernel
 def _descend(packing: Packing, layout: Layout, search: Search) -> bool:
     """Make one decision. False if it fails, with the sections to blame noted."""
-    now = search.registers[0]
+    registers = search.registers[0]
     first = most_constrained_valley(packing, layout, search)
     valley, floor = search.valleys[first], search.floor[first]
     seen_first = first - int(first > 0 and search.crossing[first - 1] > 0)
     seen_stop = valley.stop + int(search.crossing[valley.stop - 1] > 0)
     if valley.score == DEAD_END:
-        blame_only(search, seen_first, seen_stop)
+        set_conflict(search, seen_first, seen_stop)
         return False
-    decision = search.decisions[now.depth]
-    now.depth += 1
-    decision.floor, decision.trail = floor, now.trail
+    decision = search.decisions[registers.depth]
+    registers.depth += 1
+    decision.floor, decision.trail = floor, registers.trail
     if valley.score == MUST_RISE:
         decision.kind, decision.first, decision.stop = RAISE, first, valley.stop
         decision.seen_first, decision.seen_stop = seen_first, seen_stop
@@ -66,58 +68,58 @@ def _descend(packing: Packing, layout: Layout, search: Search) -> bool:
         decision.first, decision.stop = packing.first[buffer], packing.stop[buffer]
         _set_placed(packing, search, buffer, floor)
         search.saved[buffer] = floor
-        top = floor + packing.size[buffer]
+        top = floor + packing.padded_size[buffer]
     _set_floor(search, decision.first, decision.stop, top)
     return lift_neighbours(packing, layout, search, decision.first, decision.stop, top)
 
 
-@step
+@inline_kernel
 def _backjump(packing: Packing, search: Search) -> bool:
-    """Undo decisions until a placement is to blame, and ban it. False if none is: there is no plan."""
-    now, blamed = search.registers[0], search.culprits[-1]
-    now.failures_left -= 1
-    while now.depth:
-        now.depth -= 1
-        decision = search.decisions[now.depth]
-        guilty = is_blamed(search, decision.first, decision.stop)
+    """Undoes decisions up to a placement in the conflict set, and bans it. False means there is no plan."""
+    registers, conflict_set = search.registers[0], search.conflict_sets[-1]
+    registers.failures_left -= 1
+    while registers.depth:
+        registers.depth -= 1
+        decision = search.decisions[registers.depth]
+        in_conflict = meets_conflict(search, decision.first, decision.stop)
         _undo(packing, search, decision)
-        if guilty and decision.kind == RAISE:
-            blame(search, decision.seen_first, decision.seen_stop)
-        elif guilty and decision.kind == BAN:
-            for word in range(len(blamed)):
-                blamed[word] |= search.culprits[now.depth, word]
-        elif guilty:
-            blame(search, decision.first, decision.stop)
-            for word in range(len(blamed)):
-                search.culprits[now.depth, word] = blamed[word]
+        if in_conflict and decision.kind == RAISE:
+            add_to_conflict(search, decision.seen_first, decision.seen_stop)
+        elif in_conflict and decision.kind == BAN:
+            for word in range(len(conflict_set)):
+                conflict_set[word] |= search.conflict_sets[registers.depth, word]
+        elif in_conflict:
+            add_to_conflict(search, decision.first, decision.stop)
+            for word in range(len(conflict_set)):
+                search.conflict_sets[registers.depth, word] = conflict_set[word]
             decision.kind, decision.banned_at = BAN, search.banned_at[decision.buffer]
             search.banned_at[decision.buffer] = decision.floor
-            now.depth += 1
+            registers.depth += 1
             return True
     return False
 
 
-@step
+@inline_kernel
 def _undo(packing: Packing, search: Search, decision: Any) -> None:
-    now = search.registers[0]
+    registers = search.registers[0]
     if decision.kind == BAN:
         search.banned_at[decision.buffer] = decision.banned_at
     elif decision.kind == PLACE:
         _set_placed(packing, search, decision.buffer, NONE)
-    while now.trail > decision.trail:
-        now.trail -= 1
-        search.lowest[search.trail[now.trail, 0]] = search.trail[now.trail, 1]
+    while registers.trail > decision.trail:
+        registers.trail -= 1
+        search.lowest[search.trail[registers.trail, 0]] = search.trail[registers.trail, 1]
     _set_floor(search, decision.first, decision.stop, decision.floor)
 
 
-@step
+@inline_kernel
 def _set_placed(packing: Packing, search: Search, buffer: int, offset: int) -> None:
     """Place the buffer, or take it back if `offset` is NONE."""
     change = 1 if offset == NONE else -1
     search.offset[buffer] = offset
     search.unplaced[buffer >> 6] ^= 1 << (buffer & 63)
     search.registers[0].unplaced += change
-    first, stop, size = packing.first[buffer], packing.stop[buffer], packing.size[buffer]
+    first, stop, size = packing.first[buffer], packing.stop[buffer], packing.padded_size[buffer]
     for section in range(first, stop):
         search.remaining[section] += change * size
         search.crossing[section] += change
@@ -127,7 +129,7 @@ def _set_placed(packing: Packing, search: Search, buffer: int, offset: int) -> N
             search.valleys[section].stop = 0
 
 
-@step
+@inline_kernel
 def _set_floor(search: Search, first: int, stop: int, floor: int) -> None:
     """Also marks as stale every assessment that looked at these sections."""
     for section in range(first, stop):

@@ -13,7 +13,7 @@ from memplan.heuristics.intervals import section_totals, span_totals
 from memplan.heuristics.packing import Packing
 from memplan.heuristics.reweighting import largest_first, weighted_length
 from memplan.heuristics.skyline import place_on_skyline
-from memplan.solver.budget import Budget, Run
+from memplan.solver.budget import Budget, SolveContext
 from memplan.solver.search.driver import MAX_BUFFERS, Descent
 
 _TIGHT = 0.98
@@ -26,9 +26,11 @@ _WORK_PER_BUFFER = 500
 _SECTIONS_ALONE, _BUFFERS_ALONE = 8, 16
 
 
-def plans_around_core(packing: Packing, goal: int, run: Run, budget: Budget) -> Iterator[tuple[Ints, int]]:
+def plans_around_core(
+    packing: Packing, goal: int, context: SolveContext, budget: Budget
+) -> Iterator[tuple[Ints, int]]:
     """A few plans, each with a bound, until one meets `goal`. Sections that overflow join the core."""
-    load = section_totals(packing.first, packing.stop, packing.size, packing.sections)
+    load = section_totals(packing.first, packing.stop, packing.padded_size, packing.sections)
     length = weighted_length(packing, (load / load.max()) ** 16)
     is_tight = load >= _TIGHT * load.max()
     always = _is_bulky(packing, load) | (packing.pin != NONE)
@@ -40,15 +42,15 @@ def plans_around_core(packing: Packing, goal: int, run: Run, budget: Budget) -> 
         if budget.work < _WORK_PER_BUFFER * len(in_core):
             return
         core = packing.take(members)
-        descent = Descent(core, run, place_on_skyline(core, length[members]).offsets, length[members])
+        descent = Descent(core, context, place_on_skyline(core, length[members]).offsets, length[members])
         descent.run_to(goal, budget.portion(most=max(_SEARCH_WORK, _WORK_PER_BUFFER * len(in_core))))
         goal = max(goal, descent.refuted + 1)
         pin = np.full(len(in_core), NONE)
         pin[members] = descent.best
-        offsets, work = place_on_skyline(packing._replace(pin=pin), length, checkpoint=run.checkpoint)
+        offsets, work = place_on_skyline(packing._replace(pin=pin), length, checkpoint=context.checkpoint)
         budget.spend(work)
         yield offsets, descent.refuted + 1
-        overflowing = np.flatnonzero((offsets + packing.reach > goal) & ~in_core)
+        overflowing = np.flatnonzero((offsets + packing.size > goal) & ~in_core)
         if not len(overflowing):
             return
         for first, stop in zip(
@@ -60,19 +62,19 @@ def plans_around_core(packing: Packing, goal: int, run: Run, budget: Budget) -> 
 def _is_bulky(packing: Packing, load: Ints) -> Bools:
     """The buffers that are largest against the slack around them. The core must leave them a gap."""
     slack = load.max() - np.maximum(load[packing.first], load[packing.stop - 1])
-    bulk = packing.size / (slack + packing.size)
+    bulk = packing.padded_size / (slack + packing.padded_size)
     count = min(len(bulk) // 50, _MOST_BULKY)
     is_bulky: Bools = bulk > np.partition(bulk, -count - 1)[-count - 1]
     return is_bulky
 
 
-def section_bound(packing: Packing, offsets: Ints, bound: int, run: Run, budget: Budget) -> int:
+def section_bound(packing: Packing, offsets: Ints, bound: int, context: SolveContext, budget: Budget) -> int:
     """Raise `bound` by packing each of the heaviest sections on its own, starting from the plan `offsets`."""
-    load = section_totals(packing.first, packing.stop, packing.size, packing.sections)
+    load = section_totals(packing.first, packing.stop, packing.padded_size, packing.sections)
     for section in largest_first(load)[:_SECTIONS_ALONE].tolist():
         members = np.flatnonzero((packing.first <= section) & (section < packing.stop))
         if len(members) <= _BUFFERS_ALONE:
-            descent = Descent(packing.take(members), run, offsets[members])
+            descent = Descent(packing.take(members), context, offsets[members])
             descent.run_to(bound, budget.portion(0.5))
             bound = max(bound, descent.refuted + 1)
     return bound

@@ -1,44 +1,44 @@
 """What a higher floor means for the unplaced buffers, and whether they still have room."""
 
 from memplan.heuristics.arrays import NONE
-from memplan.heuristics.jit import step
+from memplan.heuristics.jit import inline_kernel
 from memplan.heuristics.packing import Packing
-from memplan.solver.search.conflicts import blame_only, blame_overload, note_failure
+from memplan.solver.search.conflicts import note_failure, set_conflict, set_overload_conflict
 from memplan.solver.search.queries import gather_meeting, room_above
 from memplan.solver.search.state import Layout, Search
 
 
-@step
+@inline_kernel
 def lift_neighbours(
     packing: Packing, layout: Layout, search: Search, first: int, stop: int, top: int
 ) -> bool:
     """Unplaced buffers over `[first, stop)` must now sit at `top` or higher. False if they cannot."""
-    now, left, right = search.registers[0], packing.sections, 0
+    registers, left, right = search.registers[0], packing.sections, 0
     for index in range(gather_meeting(layout, search, first, stop)):
         buffer = search.gathered[index]
         if search.lowest[buffer] < top:
-            search.trail[now.trail, 0], search.trail[now.trail, 1] = buffer, search.lowest[buffer]
-            now.trail += 1
+            search.trail[registers.trail, 0], search.trail[registers.trail, 1] = buffer, search.lowest[buffer]
+            registers.trail += 1
             search.lowest[buffer] = top
             if top > search.latest[buffer]:
                 section = max(first, packing.first[buffer])
                 note_failure(layout, search, section, top)
-                blame_only(search, section, section + 1)
+                set_conflict(search, section, section + 1)
                 return False
             left, right = min(left, packing.first[buffer]), max(right, packing.stop[buffer])
     room = room_above(packing, search, top)
-    now.work += max(0, right - left) // 2
+    registers.work += max(0, right - left) // 2
     for section in range(left, right):
         if search.remaining[section] > room:
             level = _overloaded_level(packing, layout, search, section)
             if level != NONE:
                 note_failure(layout, search, section, level)
-                blame_overload(search, section, level)
+                set_overload_conflict(search, section, level)
                 return False
     return True
 
 
-@step
+@inline_kernel
 def _overloaded_level(packing: Packing, layout: Layout, search: Search, section: int) -> int:
     """A level above which more of the section's buffers must sit than there is room for, or NONE."""
     levels, amounts, count = search.scratch[0], search.scratch[1], 0  # in descending order of level
@@ -54,7 +54,7 @@ def _overloaded_level(packing: Packing, layout: Layout, search: Search, section:
                     levels[later], amounts[later] = levels[later - 1], amounts[later - 1]
                 levels[at], amounts[at] = level, 0
                 count += 1
-            amounts[at] += packing.size[buffer]
+            amounts[at] += packing.padded_size[buffer]
     above = 0
     for at in range(count):
         above += amounts[at]

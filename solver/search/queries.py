@@ -2,12 +2,12 @@
 
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from memplan.heuristics.jit import step
+from memplan.heuristics.jit import inline_kernel
 from memplan.heuristics.packing import Packing
 from memplan.solver.search.state import Layout, Search
 
 
-@step
+@inline_kernel
 def gather(layout: Layout, search: Search, begin: int, end: int, stop_after: int, stop_by: int) -> int:
     """List in `gathered` the unplaced buffers in `[begin, end)` with `stop_after < stop <= stop_by`."""
     count = 0
@@ -23,13 +23,13 @@ def gather(layout: Layout, search: Search, begin: int, end: int, stop_after: int
     return count
 
 
-@step
+@inline_kernel
 def gather_meeting(layout: Layout, search: Search, first: int, stop: int) -> int:
     """List in `gathered` the unplaced buffers that are live in any of the sections `[first, stop)`."""
     return gather(layout, search, 0, layout.from_section[stop], first, len(layout.load))
 
 
-@step
+@inline_kernel
 def bits_between(word: int, begin: int, end: int) -> int:
     """The part of the bit set of `[begin, end)` that is in `word`."""
     low, high = begin - 64 * word, end - 64 * word
@@ -38,7 +38,7 @@ def bits_between(word: int, begin: int, end: int) -> int:
     return (-1 << max(low, 0)) & (-1 if high >= 64 else ~(-1 << high))
 
 
-@step
+@inline_kernel
 def room_above(packing: Packing, search: Search, level: int) -> int:
     ceiling: int = search.registers[0].ceiling
     room = ceiling - level

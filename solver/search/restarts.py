@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
-from memplan.heuristics.jit import step
+from memplan.heuristics.jit import inline_kernel
 from memplan.heuristics.packing import Packing, aligned
 from memplan.solver.search.queries import room_above
 from memplan.solver.search.state import BY_BULK, SAVED, Layout, Search
@@ -20,41 +20,44 @@ _MEMORY = 0.9
 _CHANCE_TO_RETURN, _CHANCE_TO_MIRROR = 0.3, 0.3
 
 
-@step
+@inline_kernel
 def aim(packing: Packing, layout: Layout, search: Search, capacity: int) -> bool:
     """Set the limits that follow from `capacity`. False if they already rule it out."""
-    now = search.registers[0]
-    now.capacity, now.ceiling, now.failures_left = NONE, 0, 0
+    registers = search.registers[0]
+    registers.capacity, registers.ceiling, registers.failures_left = NONE, 0, 0
     for buffer in range(len(search.latest)):
-        latest = capacity - packing.reach[buffer]
+        latest = capacity - packing.size[buffer]
         latest -= (latest - packing.phase[buffer]) % packing.alignment[buffer]
         if latest < max(0, packing.pin[buffer]):
             return False
         search.latest[buffer] = latest if packing.pin[buffer] == NONE else packing.pin[buffer]
-        now.ceiling = max(now.ceiling, search.latest[buffer] + packing.size[buffer])
+        registers.ceiling = max(registers.ceiling, search.latest[buffer] + packing.padded_size[buffer])
     for section in range(packing.sections):
         if layout.load[section] > room_above(packing, search, 0):
             return False
-    now.capacity = capacity
+    registers.capacity = capacity
     return True
 
 
-@step
+@inline_kernel
 def restart(packing: Packing, layout: Layout, search: Search, styles: Ints) -> None:
-    now, count = search.registers[0], len(search.offset)
-    now.style = styles[now.restarts % len(styles)]
-    now.restarts += 1
-    now.failures_left = _PATIENCE * _luby(1 + now.restarts // 32)
-    now.depth, now.trail, now.unplaced = 0, 0, count
-    now.work += 20 * count
-    if now.style & SAVED and _random(now) < _CHANCE_TO_RETURN:
+    registers, count = search.registers[0], len(search.offset)
+    registers.style = styles[registers.restarts % len(styles)]
+    registers.restarts += 1
+    registers.failures_left = _PATIENCE * _luby(1 + registers.restarts // 32)
+    registers.depth, registers.trail, registers.unplaced = 0, 0, count
+    registers.work += 20 * count
+    if registers.style & SAVED and _random(registers) < _CHANCE_TO_RETURN:
         for buffer in range(count):
             search.saved[buffer] = search.best[buffer]
-    if now.style & SAVED and _random(now) < _CHANCE_TO_MIRROR:
+    if registers.style & SAVED and _random(registers) < _CHANCE_TO_MIRROR:
         _mirror_saved(packing, search)
     for section in range(packing.sections):
         search.floor[section], search.valleys[section].stop = 0, 0
-        search.remaining[section], search.crossing[section] = layout.load[section], layout.links[section]
+        search.remaining[section], search.crossing[section] = (
+            layout.load[section],
+            layout.initial_crossing[section],
+        )
         search.weight[section] = 1 + _MEMORY * (search.weight[section] - 1)
     for word in range(len(search.unplaced)):
         search.unplaced[word] = layout.ended_by[packing.sections, word]
@@ -62,11 +65,11 @@ def restart(packing: Packing, layout: Layout, search: Search, styles: Ints) -> N
         search.offset[buffer], search.banned_at[buffer] = NONE, NONE
         search.lowest[buffer] = max(0, packing.pin[buffer])
         search.activity[buffer] *= _MEMORY
-        bulk = math.sqrt(packing.size[buffer]) if now.style & BY_BULK else 1.0
-        search.priority[buffer] = layout.length[buffer] * bulk * (1 + _random(now))
+        bulk = math.sqrt(packing.padded_size[buffer]) if registers.style & BY_BULK else 1.0
+        search.priority[buffer] = layout.length[buffer] * bulk * (1 + _random(registers))
 
 
-@step
+@inline_kernel
 def _mirror_saved(packing: Packing, search: Search) -> None:
     """Turn the saved plan upside down and let it settle.
 
@@ -75,7 +78,7 @@ def _mirror_saved(packing: Packing, search: Search) -> None:
     """
     order, key = search.gathered, search.lowest
     for buffer in range(len(order)):
-        order[buffer], key[buffer] = buffer, -search.saved[buffer] - packing.size[buffer] // 2
+        order[buffer], key[buffer] = buffer, -search.saved[buffer] - packing.padded_size[buffer] // 2
     _sort(order, key)
     for section in range(packing.sections):
         search.floor[section] = 0
@@ -85,11 +88,11 @@ def _mirror_saved(packing: Packing, search: Search) -> None:
             level = max(level, search.floor[section])
         search.saved[buffer] = level = aligned(packing, buffer, level)
         for section in range(packing.first[buffer], packing.stop[buffer]):
-            search.floor[section] = level + packing.size[buffer]
+            search.floor[section] = level + packing.padded_size[buffer]
     search.registers[0].work += 100 * len(order)
 
 
-@step
+@inline_kernel
 def _sort(order: Ints, key: Ints) -> None:
     """Shell sort, since NumPy's would allocate."""
     for gap in 1750, 701, 301, 132, 57, 23, 10, 4, 1:
@@ -101,7 +104,7 @@ def _sort(order: Ints, key: Ints) -> None:
             order[at] = moving
 
 
-@step
+@inline_kernel
 def _luby(index: int) -> int:
     """1, 1, 2, 1, 1, 2, 4, ...: dives stay short, yet some grow long enough to finish a proof."""
     while True:
@@ -113,8 +116,8 @@ def _luby(index: int) -> int:
         index -= half - 1
 
 
-@step
-def _random(now: Any) -> float:
+@inline_kernel
+def _random(registers: Any) -> float:
     """Uniform in `[0, 1)`, from a linear congruential generator."""
-    now.random = now.random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-    return float(now.random >> np.uint64(11)) * 2.0**-53
+    registers.random = registers.random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return float(registers.random >> np.uint64(11)) * 2.0**-53

@@ -47,7 +47,7 @@ DEAD_END, MUST_RISE, FORCED = -3.0, -2.0, -1.0
 
 VALLEY = np.dtype(
     [
-        ("stop", np.int64),  # of the level stretch, or 0 if this entry is stale
+        ("stop", np.int64),  # of the level segment, or 0 if this entry is stale
         ("section", np.int64),  # its most constrained section
         ("rise_to", np.int64),  # if it must rise
         ("score", np.float64),  # the least is branched on; infinite if this is no valley
@@ -61,26 +61,26 @@ fewest options. BY_BULK prefers large buffers as well as long ones; SAVED, a buf
 
 
 class Layout(NamedTuple):
-    """What never changes, and that lanes share. Bit sets hold 64 buffers to a word."""
+    """What never changes, and that streams share. Bit sets hold 64 buffers to a word."""
 
     from_section: Ints  # by section: the first buffer that starts there or later
     ended_by: Ints  # by section: the bit set of buffers that stop there or earlier
     first_word: Ints  # by section: the first word of `ended_by` that is not full
     load: Ints  # by section
-    links: Ints  # by section: the buffers that go on to the next
+    initial_crossing: Ints  # by section: the buffers that go on to the next
     length: Floats  # by buffer: how much it matters that it sits low
     twin: Ints  # by buffer: an earlier one that is the same in every way, or NONE
 
 
 class Search(NamedTuple):
-    """One lane's state. It survives between slices of work."""
+    """One stream's state. It survives between slices of work."""
 
     registers: Records  # one
     floor: Ints  # by section: the skyline
     remaining: Ints  # by section: unplaced units
     crossing: Ints  # by section: unplaced buffers that go on to the next
     weight: Floats  # by section: how often it failed lately
-    valleys: Records  # by first section of a level stretch
+    valleys: Records  # by first section of a level segment
     unplaced: Ints  # bit set
     offset: Ints  # by buffer, or NONE
     lowest: Ints  # by buffer: the highest floor under it
@@ -91,14 +91,16 @@ class Search(NamedTuple):
     saved: Ints  # by buffer: where it sat last
     best: Ints  # by buffer: where it sits in the best plan
     decisions: Records  # by depth
-    culprits: Ints  # by depth: bit set of the sections behind a ban; the last row is for the current failure
+    conflict_sets: (
+        Ints  # by depth: bit set of the sections behind a ban; the last row is for the current failure
+    )
     trail: Ints  # buffer, and its `lowest` before
     gathered: Ints  # scratch: the buffers that `gather` found
     scratch: Ints  # two rows
 
 
 def lay_out(packing: Packing, length: Floats) -> Layout:
-    count, sections = len(packing.size), packing.sections
+    count, sections = len(packing.padded_size), packing.sections
     buffers = np.arange(count)
     ended_by = np.zeros((sections + 1, count // 64 + 1), np.int64)
     np.bitwise_or.at(ended_by, (packing.stop, buffers >> 6), 1 << (buffers & 63))
@@ -107,16 +109,16 @@ def lay_out(packing: Packing, length: Floats) -> Layout:
         from_section=group_starts(packing.first, sections),
         ended_by=ended_by,
         first_word=(ended_by != -1).argmax(axis=1),
-        load=section_totals(packing.first, packing.stop, packing.size, sections),
-        links=section_totals(packing.first, packing.stop - 1, 1, sections),
+        load=section_totals(packing.first, packing.stop, packing.padded_size, sections),
+        initial_crossing=section_totals(packing.first, packing.stop - 1, 1, sections),
         length=length,
         twin=_twins(packing, length),
     )
 
 
 def _twins(packing: Packing, length: Floats) -> Ints:
-    separated = np.diff(packing.separations.begin) * np.arange(1, len(packing.size) + 1)
-    traits = np.array([packing.first, packing.stop, packing.reach, packing.alignment, packing.pin, separated])
+    separated = np.diff(packing.separations.begin) * np.arange(1, len(packing.padded_size) + 1)
+    traits = np.array([packing.first, packing.stop, packing.size, packing.alignment, packing.pin, separated])
     order = np.lexsort((-length, *traits))
     traits = traits[:, order]
     twin = np.full(len(order), NONE)
@@ -125,7 +127,7 @@ def _twins(packing: Packing, length: Floats) -> Ints:
 
 
 def new_search(packing: Packing, best: Ints, seed: int) -> Search:
-    count, sections = len(packing.size), packing.sections
+    count, sections = len(packing.padded_size), packing.sections
     depth = 16 * count + 256
 
     def ints(*shape: int) -> Ints:
@@ -150,7 +152,7 @@ def new_search(packing: Packing, best: Ints, seed: int) -> Search:
         saved=best.copy(),
         best=best.copy(),
         decisions=np.empty(depth, DECISION),
-        culprits=ints(depth + 1, sections // 64 + 1),
+        conflict_sets=ints(depth + 1, sections // 64 + 1),
         trail=ints(min(depth * count, 1 << 22) + count, 2),
         gathered=ints(count),
         scratch=ints(2, max(count, sections) + 1),

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Bools, Ints
-from memplan.solver.model.errors import DAWN, DUSK, InvalidInput, InvalidPlan
+from memplan.solver.model.errors import MAX_STEP, MIN_STEP, InvalidInput, InvalidPlan
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
 from memplan.solver.verifier.sweep import Rectangles, first_collision
@@ -108,9 +108,9 @@ def _check_pool(problem: Problem, plan: Plan, index: int, members: Bools) -> Non
 
 
 def _check_conflicts(problem: Problem, plan: Plan) -> None:
-    if not len(problem.links.conflicts):
+    if not len(problem.resolved_rules.conflicts):
         return
-    owner, lo, hi = problem.links.conflicts.T
+    owner, lo, hi = problem.resolved_rules.conflicts.T
     lo, hi, pool = plan.offsets[owner] + lo, plan.offsets[owner] + hi, plan.pool_index[owner]
     for pair in np.flatnonzero((pool[0] == pool[1]) & (lo[0] < hi[1]) & (lo[1] < hi[0])):
         a, b = map(problem.columns.name, owner[:, pair])
@@ -137,7 +137,7 @@ def _check_sharing(problem: Problem, plan: Plan, index: int, members: Bools) -> 
         a, b = map(problem.columns.name, held.owner[pair])
         start, stop = held.start[pair].max(), held.stop[pair].min()
         lo, hi = held.lo[pair].max(), held.hi[pair].min()
-        when = "throughout" if (start, stop) == (DAWN, DUSK) else f"during steps [{start}, {stop})"
+        when = "throughout" if (start, stop) == (MIN_STEP, MAX_STEP) else f"during steps [{start}, {stop})"
         raise InvalidPlan(
             f"Buffers {a!r} and {b!r} overlap: both hold bytes [{lo}, {hi}) "
             f"of pool {problem.pools[index].name!r} {when}.",
@@ -175,7 +175,7 @@ def _held_rectangles(problem: Problem, plan: Plan, members: Bools) -> Rectangles
         stops = [*(gap.start for gap in gaps), int(columns.stop[row])]
         extra += [(row, 0, int(columns.size[row]), *span) for span in zip(starts, stops, strict=True)]
         extra += [(row, *gap.keep, gap.start, gap.stop) for gap in gaps if gap.keep]
-    extra += problem.links.views.values()
+    extra += problem.resolved_rules.views.values()
     owner = whole.nonzero()[0]
     lo = plan.offsets[owner]
     table = [owner, lo, lo + columns.size[owner], columns.start[owner], columns.stop[owner]]
@@ -191,7 +191,7 @@ def _held_rectangles(problem: Problem, plan: Plan, members: Bools) -> Rectangles
 
 def _excused_pairs(problem: Problem, plan: Plan) -> Ints:
     keys = []
-    for output, source, least, most in problem.links.handovers:
+    for output, source, least, most in problem.resolved_rules.handovers:
         distance = plan.offsets.item(source) - plan.offsets.item(output)
         if least <= distance and (most is None or distance <= most):
             keys.append(min(output, source) * len(problem) + max(output, source))
@@ -206,9 +206,9 @@ def _check_claims(problem: Problem, plan: Plan, cost: int) -> None:
     if plan.status == "optimal" and (plan.cost_bound, plan.lower_bound) != (cost, plan.peak):
         raise InvalidPlan("The plan is stated to be optimal, but does not meet its bounds.", "bound")
     for name, claimed in plan.view_claims.items():
-        if name not in problem.links.views:
+        if name not in problem.resolved_rules.views:
             raise InvalidPlan(f"The plan places {name!r}, which the problem does not have.", "view", (name,))
-        owner, lo, *_ = problem.links.views[name]
+        owner, lo, *_ = problem.resolved_rules.views[name]
         pool, offset = problem.pools[plan.pool_index[owner]].name, plan.offsets.item(owner) + lo
         if tuple(claimed) != (pool, offset):
             raise InvalidPlan(

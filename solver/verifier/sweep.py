@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
-from memplan.heuristics.jit import kernel, step
+from memplan.heuristics.jit import inline_kernel, kernel
 
 
 class Rectangles(NamedTuple):
@@ -38,52 +38,52 @@ def load_kernel() -> None:
 
 @kernel
 def _sweep(
-    rectangles: Rectangles, births: Ints, deaths: Ints, reach: Ints, excused: Ints, owners: int
+    rectangles: Rectangles, births: Ints, deaths: Ints, max_end: Ints, excused: Ints, owners: int
 ) -> tuple[int, int]:
-    """Replay time. `reach` is a binary tree over the rectangles, of the greatest `hi` that is live."""
+    """Replay time. `max_end` is a binary tree over the rectangles, of the greatest `hi` that is live."""
     dead = 0
     for born in births:
         while rectangles.stop[deaths[dead]] <= rectangles.start[born]:
-            _set_reach(reach, deaths[dead], 0)
+            _set_max_end(max_end, deaths[dead], 0)
             dead += 1
-        other = _next_reaching(reach, 0, rectangles.lo[born])
+        other = _next_ending_above(max_end, 0, rectangles.lo[born])
         while other != NONE and rectangles.lo[other] < rectangles.hi[born]:
             a, b = rectangles.owner[born], rectangles.owner[other]
             if a != b and not _contains(excused, min(a, b) * owners + max(a, b)):
                 return other, born
-            other = _next_reaching(reach, other + 1, rectangles.lo[born])
-        _set_reach(reach, born, rectangles.hi[born])
+            other = _next_ending_above(max_end, other + 1, rectangles.lo[born])
+        _set_max_end(max_end, born, rectangles.hi[born])
     return NONE, NONE
 
 
-@step
-def _set_reach(reach: Ints, rectangle: int, value: int) -> None:
-    node = len(reach) // 2 + rectangle
-    while node and reach[node] != value:
-        reach[node] = value
-        value = max(value, reach[node ^ 1])
+@inline_kernel
+def _set_max_end(max_end: Ints, rectangle: int, value: int) -> None:
+    node = len(max_end) // 2 + rectangle
+    while node and max_end[node] != value:
+        max_end[node] = value
+        value = max(value, max_end[node ^ 1])
         node >>= 1
 
 
-@step
-def _next_reaching(reach: Ints, first: int, offset: int) -> int:
+@inline_kernel
+def _next_ending_above(max_end: Ints, first: int, offset: int) -> int:
     """The first live rectangle, from number `first` on, that ends above `offset`."""
-    leaves = len(reach) // 2
+    leaves = len(max_end) // 2
     if first == leaves:
         return NONE
     node = leaves + first if first else 1
-    while reach[node] <= offset:
+    while max_end[node] <= offset:
         while node & 1:
             node >>= 1
         if node == 0:
             return NONE
         node += 1
     while node < leaves:
-        node = 2 * node + (reach[2 * node] <= offset)
+        node = 2 * node + (max_end[2 * node] <= offset)
     return node - leaves
 
 
-@step
+@inline_kernel
 def _contains(ascending: Ints, value: int) -> bool:
     lo, hi = 0, len(ascending)
     while lo < hi:

@@ -288,10 +288,10 @@ class Generator:
                 self.seen.readable.append(carried)
             self.statements(self.random.randint(1, 3))
             if first:
-                self.carry_on(following, carried)
+                self.no_checkpoint(following, carried)
         self.define(*(survivors if count else []), *([carried] if first else []))
 
-    def carry_on(self, following, carried):
+    def no_checkpoint(self, following, carried):
         if self.chance(0.5):
             self.b.op(self.random.choice(["add", "step"]), following, [carried, self.source(carried.type)])
         else:

@@ -2,7 +2,7 @@
 
 from memplan import ir
 from memplan.cli.plan.request import Outcome, Request
-from memplan.common.files import blaming
+from memplan.common.files import in_file
 
 OPTIONS = frozenset({"--emit", "--io-in-workspace"})
 OUTPUTS: frozenset[str] = frozenset()
@@ -11,7 +11,7 @@ OUTPUTS: frozenset[str] = frozenset()
 def plan(request: Request) -> Outcome:
     program = ir.read(request.input, alignment=request.alignment)
     passes = None if request.emit else ()
-    with blaming(request.input):
+    with in_file(request.input):
         bundle = ir.plan(
             program, passes, io_in_workspace=request.reading.io_in_workspace, solve=request.solve
         )

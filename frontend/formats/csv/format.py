@@ -14,7 +14,7 @@ from memplan.formats.csv.table import Table, format_table, read_table
 from memplan.formats.placements import in_problem_order
 from memplan.heuristics.arrays import NONE, Ints
 from memplan.solver.model.buffers import Columns, Gap
-from memplan.solver.model.errors import DAWN, DUSK, InvalidInput, InvalidPlan
+from memplan.solver.model.errors import MAX_STEP, MIN_STEP, InvalidInput, InvalidPlan
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.pools import Pool
 from memplan.solver.model.problem import Problem
@@ -137,7 +137,7 @@ def _lifetimes(table: Table, fields: dict[str, int], inclusive: bool) -> tuple[I
         raise table.error(
             f"buffer {name!r} is never live: {lower}={start[row]}, {upper}={end[row]}. {remedy}", row
         )
-    if inclusive and DUSK in end:
+    if inclusive and MAX_STEP in end:
         raise table.error("the step after this inclusive end does not fit in 64 bits.", int(end.argmax()))
     return start, end + inclusive
 
@@ -205,12 +205,12 @@ def _cells(columns: Columns) -> dict[str, Sequence[str]]:
 
 def _finite_lifetimes(columns: Columns) -> tuple[Ints, Ints]:
     """CSV has no word for "live throughout": such a buffer spans every step that the file mentions."""
-    always = (columns.start == DAWN) & (columns.stop == DUSK)
+    always = (columns.start == MIN_STEP) & (columns.stop == MAX_STEP)
     gap_steps = [step for gaps in columns.gaps.values() for gap in gaps for step in (gap.start, gap.stop)]
     steps = np.concatenate([columns.start[~always], columns.stop[~always], np.array(gap_steps, np.int64)])
     first, last = (int(steps.min()), int(steps.max())) if steps.size else (0, 1)
     if gap_steps:  # Outside all of its gaps, it still holds every byte.
-        last = min(last + 1, DUSK)
+        last = min(last + 1, MAX_STEP)
     return np.where(always, first, columns.start), np.where(always, last, columns.stop)
 
 

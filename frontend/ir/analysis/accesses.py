@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from msgspec import Struct, field
 
 from memplan.ir.analysis.slices import inserted_bytes
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.errors import InvalidProgram
 from memplan.ir.expressions import Binary, Expression, Load, Variable
 from memplan.ir.limits import MAX_EXPRESSION_DEPTH, MAX_NESTING, MAX_STEPS
@@ -159,7 +159,7 @@ class Trace(Struct, eq=False):
         raise InvalidProgram(fault, site.statement, self.function.name)
 
 
-@uncollected
+@gc_paused
 def trace(program: Program) -> dict[str, Trace]:
     """Each function's trace by name, callees first. Refuses unknown names, recursion and excess."""
     if "trace" not in program.analyses:

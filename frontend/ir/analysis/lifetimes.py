@@ -15,7 +15,7 @@ from memplan.ir.analysis.accesses import Trace
 from memplan.ir.analysis.aliasing import offers
 from memplan.ir.analysis.liveness import first_step, in_steps, live_ticks
 from memplan.ir.analysis.ranges import Ranges, from_point
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.program import Program
 from memplan.ir.statements import Handover
 from memplan.ir.tensors import Kind
@@ -69,7 +69,7 @@ class Lifetimes:
         return max(accumulate((changes[step] for step in sorted(changes)), initial=0))
 
 
-@uncollected
+@gc_paused
 def lifetimes(program: Program, traces: dict[str, Trace], *, io_in_workspace: bool = False) -> Lifetimes:
     timelines = timelines_of(program, traces)
     steps: dict[str, Ranges] = {}

@@ -10,7 +10,7 @@ from memplan.ir.analysis.aliasing import can_host, can_move, is_plain, keeps_pla
 from memplan.ir.analysis.effects import has_effect_between, is_visible
 from memplan.ir.analysis.liveness import live_ticks, write_tick
 from memplan.ir.analysis.slices import is_contiguous_slice, slice_offsets
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.opcodes import CONCAT, COPY, INSERT
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program
@@ -24,7 +24,7 @@ class _Part(NamedTuple):
     offsets: tuple[int, ...]  # In the destination, which is the instruction's first operand.
 
 
-@uncollected
+@gc_paused
 def concatenations_to_views(program: Program) -> Program:
     """A part must be born in the same block and die here, with its place untouched in between.
 

@@ -4,14 +4,14 @@ import math
 
 from memplan.ir.analysis.accesses import Access, trace
 from memplan.ir.analysis.footprints import footprints
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program
 from memplan.ir.storage import Home, forwarded, relocate
 from memplan.ir.tensors import Axis, Kind, Tensor
 
 
-@uncollected
+@gc_paused
 def contract_arrays(program: Program) -> Program:
     """Drop or fold the axes that shared loops walk. An array left with one element becomes a register."""
     program = propagate_storage(program)

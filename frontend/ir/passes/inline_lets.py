@@ -6,7 +6,7 @@ from collections import Counter
 from memplan.ir.analysis.accesses import Site, Trace, trace
 from memplan.ir.analysis.effects import effect_steps, is_visible
 from memplan.ir.analysis.extents import extent_lets
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.expressions import Expression, Variable, subexpressions
 from memplan.ir.limits import MAX_EXPRESSION_DEPTH
 from memplan.ir.passes.propagate_storage import propagate_storage
@@ -15,7 +15,7 @@ from memplan.ir.rewriting import rewrite
 from memplan.ir.statements import Let, Statement, expressions_of, transform_expressions
 
 
-@uncollected
+@gc_paused
 def inline_lets(program: Program) -> Program:
     """A let stays if its use is in a deeper loop, or if what it loads may change before the use."""
     program = propagate_storage(program)

@@ -2,14 +2,14 @@
 
 from memplan.ir.analysis.accesses import trace
 from memplan.ir.analysis.extents import extent_lets
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program
 from memplan.ir.rewriting import move_allocs
 from memplan.ir.statements import Loop
 
 
-@uncollected
+@gc_paused
 def lift_allocations(program: Program, *, index: str | None = None) -> Program:
     """Put each alloc around the outermost loop that holds it, or only around loops over `index`.
 

@@ -1,12 +1,12 @@
 """Carries out declared storage."""
 
 from memplan.ir.analysis.accesses import trace
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.program import Program
 from memplan.ir.storage import REGISTER, forwarded, homes, relocate
 
 
-@uncollected
+@gc_paused
 def propagate_storage(program: Program) -> Program:
     """Spread declared storage along `forward`, and address every value in its buffer.
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from memplan.ir.analysis.accesses import Site, Trace, trace
 from memplan.ir.analysis.extents import extent_lets
 from memplan.ir.analysis.liveness import Liveness, results
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program
 from memplan.ir.rewriting import rewrite
@@ -16,7 +16,7 @@ from memplan.ir.tensors import Kind, View
 _INTERFACE = (Kind.INPUT, Kind.OUTPUT, Kind.STATE, Kind.EXTERNAL)
 
 
-@uncollected
+@gc_paused
 def remove_dead_code(program: Program) -> Program:
     """Repeats until nothing changes.
 

@@ -9,7 +9,7 @@ from memplan.ir.analysis.aliasing import can_host, can_move, in_place_inputs, is
 from memplan.ir.analysis.effects import effect_steps, is_visible
 from memplan.ir.analysis.liveness import live_ticks, read_tick
 from memplan.ir.analysis.ranges import Ranges
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.opcodes import COPY, FORWARD
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program
@@ -18,7 +18,7 @@ from memplan.ir.statements import Instruction, Mode
 from memplan.ir.tensors import Kind, View
 
 
-@uncollected
+@gc_paused
 def share_in_place(program: Program) -> Program:
     """Two tensors merge if they are never live together, but for the instruction that hands over.
 

@@ -7,7 +7,7 @@ from memplan.ir.analysis.aliasing import can_host, can_move, is_plain, keeps_pla
 from memplan.ir.analysis.effects import has_effect_between, is_visible
 from memplan.ir.analysis.liveness import in_steps, live_ticks
 from memplan.ir.analysis.slices import slice_offsets
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.opcodes import COPY, EXTRACT
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program
@@ -16,7 +16,7 @@ from memplan.ir.statements import Instruction, Mode
 from memplan.ir.tensors import View
 
 
-@uncollected
+@gc_paused
 def slices_to_views(program: Program) -> Program:
     """The slice must have no other writer, and its source must not change while the slice is live.
 

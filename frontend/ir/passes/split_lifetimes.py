@@ -6,7 +6,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from memplan.ir.analysis.accesses import Access, Site, common_scope, trace
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.expressions import Load
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program
@@ -15,7 +15,7 @@ from memplan.ir.statements import Call, Handover, Instruction, Operand, Statemen
 from memplan.ir.tensors import Kind
 
 
-@uncollected
+@gc_paused
 def split_lifetimes(program: Program) -> Program:
     """A life starts at a full write in the block that holds all the uses. `t` becomes `t`, `t.2`, `t.3`."""
     program = propagate_storage(program)

@@ -1,13 +1,13 @@
 """Moves each alloc down to its tensor's first use, and each dealloc up to the last."""
 
 from memplan.ir.analysis.accesses import common_scope, trace
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program
 from memplan.ir.rewriting import move_allocs
 
 
-@uncollected
+@gc_paused
 def tighten_lifetimes(program: Program) -> Program:
     """An alloc may sink into the arm of a branch, but never into a loop, which may carry its contents."""
     program = propagate_storage(program)

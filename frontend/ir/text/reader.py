@@ -6,8 +6,8 @@ from functools import cache
 from os import PathLike
 from pathlib import Path
 
-from memplan.common.files import blaming, read_text
-from memplan.ir.collector import uncollected
+from memplan.common.files import in_file, read_text
+from memplan.ir.collector import gc_paused
 from memplan.ir.limits import MAX_FILE_BYTES
 from memplan.ir.lowering import lower
 from memplan.ir.program import Program
@@ -19,7 +19,7 @@ from memplan.solver.model.problem import Problem
 _GLOW_MARK = re.compile(r"^[^\S\n]*(declare\s*\{\s*[%;}]|%\S+ = WeightVar|[0-9]+ %\S+ = )", re.MULTILINE)
 
 
-@uncollected
+@gc_paused
 def parse(text: str, source: str = "text") -> Program:
     """The verified program in `text`. An error starts with `source` and the line."""
     return _reader(is_glow=bool(_GLOW_MARK.search(text))).read(text, source)
@@ -39,5 +39,5 @@ def read(path: str | PathLike[str], *, alignment: int | None = None) -> Program:
 def read_problem(path: Path, *, io_in_workspace: bool = False, alignment: int | None = None) -> Problem:
     """The problem of placing the program as given."""
     program = read(path, alignment=alignment)
-    with blaming(path):
+    with in_file(path):
         return lower(program, io_in_workspace=io_in_workspace)

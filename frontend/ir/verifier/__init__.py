@@ -1,7 +1,7 @@
 """Checks that a program means something, and that its declared sharing is safe."""
 
 from memplan.ir.analysis.accesses import trace
-from memplan.ir.collector import uncollected
+from memplan.ir.collector import gc_paused
 from memplan.ir.errors import InvalidProgram
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program
@@ -13,7 +13,7 @@ from memplan.ir.verifier.scopes import check_allocs, check_ownership
 from memplan.ir.verifier.sharing import check_storage
 
 
-@uncollected
+@gc_paused
 def verify(program: Program, *, allow_empty: bool = False) -> None:
     """Raise `InvalidProgram`, naming the statement and the value, at the first broken rule."""
     if "verified" not in program.analyses:

@@ -8,14 +8,14 @@ from pathlib import Path
 import onnx
 
 from memplan import ir
-from memplan.common.files import blaming
+from memplan.common.files import in_file
 from memplan.ir.passes.reorder import reorder
 from memplan.ir.program import DEFAULT_ALIGNMENT
 from memplan.runtimes.onnx.graph import Graph
 from memplan.runtimes.onnx.inference import infer_graph
 from memplan.runtimes.onnx.loading import decode, flattened
 from memplan.runtimes.onnx.lowering import apply_order, to_program
-from memplan.runtimes.variants import smallest
+from memplan.runtimes.variants import best_variant
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
 from memplan.solver.solve import solve as default_solve
@@ -41,7 +41,7 @@ def read_problem(
     `dims` gives the inputs' open dimensions, and upper bounds for those that depend on data.
     """
     _, _, program = _load(source, dims, alignment)
-    with blaming(_label(source)):
+    with in_file(_label(source)):
         return _lower(program)
 
 
@@ -55,13 +55,13 @@ def plan_model(
 ) -> PlannedModel:
     """A copy of the model, its functions inlined and its nodes reordered if that gives a smaller plan."""
     model, graph, program = _load(source, dims, alignment)
-    with blaming(_label(source)):
+    with in_file(_label(source)):
         problems = [_lower(program)]
-    if reorder_nodes and (rival := reorder(program, io_in_workspace=True)) is not program:
-        problems.append(_lower(rival))
-    winner, plans = smallest(problems, lambda position: solve(problems[position]))
+    if reorder_nodes and (variant := reorder(program, io_in_workspace=True)) is not program:
+        problems.append(_lower(variant))
+    winner, plans = best_variant(problems, lambda position: solve(problems[position]))
     if winner:
-        apply_order(graph, rival.functions[0].body)
+        apply_order(graph, variant.functions[0].body)
     return PlannedModel(model, plans[winner], reordered=winner > 0, given_bound=plans[0].lower_bound)
 
 
@@ -73,7 +73,7 @@ def _load(
         model.CopyFrom(source)
     else:
         model, folder = decode(Path(source)), Path(source).parent
-    with blaming(_label(source)):
+    with in_file(_label(source)):
         model = flattened(model)
         graph = infer_graph(model, dims or {}, folder)
         return model, graph, to_program(graph, DEFAULT_ALIGNMENT if alignment is None else alignment)

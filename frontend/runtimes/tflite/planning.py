@@ -14,7 +14,7 @@ from memplan.runtimes.tflite.file.unknown_fields import refuse_unknown_fields
 from memplan.runtimes.tflite.kernels.profile import Profile
 from memplan.runtimes.tflite.lowering import reordered, to_problem, to_program
 from memplan.runtimes.tflite.placement import Solve, Stage, file_offsets, solve_stage
-from memplan.runtimes.variants import Contest, may_beat, smallest
+from memplan.runtimes.variants import Choice, best_variant, may_beat
 from memplan.solver.model.errors import Infeasible, InvalidInput, Undecided
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
@@ -74,7 +74,7 @@ def plan_model(
         refuse_vendor_plan(model, _KEEP_VENDOR_PLAN)
         baseline = Baseline(model, profile)
         stages = list(_stages(model, profile, reorder, None if reuse_io else baseline.io))
-        winner, plans = _contest(stages, baseline, solve)
+        winner, plans = _choose(stages, baseline, solve)
         stage, plan = stages[winner], plans[winner]
         if plan.peak > MAX_ARENA_BYTES:
             raise InvalidInput(
@@ -117,9 +117,9 @@ def _stages(model: Model, profile: Profile, reorder: bool, io: IoRules | None) -
         previous = rules
 
 
-def _contest(stages: list[Stage], baseline: Baseline, solve: Solve) -> Contest:
+def _choose(stages: list[Stage], baseline: Baseline, solve: Solve) -> Choice:
     """The stock layout is a candidate in the first stage, so the result is never larger than it."""
-    return smallest(
+    return best_variant(
         [stage.problem for stage in stages],
         lambda at: solve_stage(stages[at], baseline, solve, or_stock=at == 0),
     )
@@ -129,7 +129,7 @@ def _saving(stages: list[Stage], baseline: Baseline, solve: Solve, head: int) ->
     """Return how many bytes the best of `stages` takes off `head`."""
     if any(may_beat(stage.problem, head) for stage in reversed(stages)):
         with suppress(Infeasible, Undecided):
-            winner, plans = _contest(stages, baseline, solve)
+            winner, plans = _choose(stages, baseline, solve)
             return max(0, head - plans[winner].peak)
     return 0
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import networkx as nx
 
 from memplan.ir.passes.reorder.dataflow import Dataflow, postpone_producers, segments
-from memplan.ir.passes.reorder.search import Budget, Stretch
+from memplan.ir.passes.reorder.search import Budget, Window
 from memplan.ir.passes.reorder.timeline import Timeline
 
 # A longer segment is searched in windows of this many steps around its peak.
@@ -73,25 +73,25 @@ def _lower_peaks(timeline: Timeline, parts: list[range], width: int, budget: Bud
         part = parts[bisect_right(parts, heaviest, key=lambda part: part.start) - 1]
         start = max(part.start, min(heaviest - WINDOW // 2, part.stop - WINDOW))
         steps = range(start, min(start + WINDOW, part.stop))
-        stretch = Stretch(timeline, steps)
+        window = Window(timeline, steps)
         peak = timeline.peak(steps)
-        if peak <= stretch.lower_bound:
+        if peak <= window.lower_bound:
             return steps == part
-        outcome = stretch.find_order(peak - 1, width, budget)
+        outcome = window.find_order(peak - 1, width, budget)
         if outcome.order is None:
             return outcome.exhaustive and steps == part
         timeline.rewrite(steps, outcome.order)
-        _bisect_peak(timeline, steps, stretch, width, budget)
+        _bisect_peak(timeline, steps, window, width, budget)
     return False
 
 
-def _bisect_peak(timeline: Timeline, steps: range, stretch: Stretch, width: int, budget: Budget) -> None:
+def _bisect_peak(timeline: Timeline, steps: range, window: Window, width: int, budget: Budget) -> None:
     """Take long strides towards the bound, as a search settles for any order that meets its limit."""
-    low = stretch.lower_bound
+    low = window.lower_bound
     # The last few percent are left to the caller, who needs them only if the peak is still here.
     while (peak := timeline.peak(steps)) - low > peak // 32:
         limit = (low + peak) // 2
-        order = stretch.find_order(limit, width, budget).order
+        order = window.find_order(limit, width, budget).order
         if order is None:
             low = limit + 1
         else:

@@ -1,4 +1,4 @@
-"""Dynamic programming over the sets of finished tasks, for one stretch of a timeline.
+"""Dynamic programming over the sets of finished tasks, for one window of a timeline.
 
 The live bytes between two steps depend on which tasks have finished, not on their order, so one order per
 set is enough. Keeping only the `width` lightest sets at each step turns the exact search into a beam search.
@@ -21,7 +21,7 @@ class Budget:
 
 
 class Move(NamedTuple):
-    """A task of the stretch. Sets of tasks are bit masks over their present positions in it."""
+    """A task of the window. Sets of tasks are bit masks over their present positions in it."""
 
     task: int
     needs: int
@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
     exhaustive: bool  # No set was dropped, so finding no order proves that there is none.
 
 
-class Stretch:
+class Window:
     """Consecutive steps of a timeline. Their tasks can be reordered without regard to the other steps."""
 
     def __init__(self, timeline: Timeline, steps: range) -> None:

@@ -1,4 +1,4 @@
-"""An order of tasks with the live bytes at each step, kept current as stretches of it are rewritten."""
+"""An order of tasks with the live bytes at each step, kept current as windows of it are rewritten."""
 
 from collections.abc import Sequence
 

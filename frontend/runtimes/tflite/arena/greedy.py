@@ -69,8 +69,8 @@ def replay(model: Model, profile: Profile, planned: Offsets, outside: Container[
     packing = Packing(
         first=first,
         stop=stop,
+        padded_size=size,
         size=size,
-        reach=size,
         alignment=np.ones_like(size),
         phase=np.zeros_like(size),
         pin=pin,

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
-from memplan.common.files import blaming, read_bytes
+from memplan.common.files import in_file, read_bytes
 from memplan.runtimes.tflite.file.flatbuffer import MAX_FILE_BYTES
 from memplan.runtimes.tflite.file.model import Model, parse_model
 from memplan.runtimes.tflite.kernels.profile import Profile, check_operator_names, load_profile
@@ -18,7 +18,7 @@ Source: TypeAlias = str | Path | bytes
 @contextmanager
 def open_model(source: Source) -> Iterator[Model]:
     data = source if isinstance(source, bytes) else read_bytes(Path(source), limit=MAX_FILE_BYTES)
-    with blaming("The model given as bytes" if isinstance(source, bytes) else source):
+    with in_file("The model given as bytes" if isinstance(source, bytes) else source):
         model = parse_model(data)
         if any(operator.kind == "ethos-u" for operator in model.operators):
             raise InvalidInput(
