@@ -95,7 +95,7 @@ def _overload_of(reduction: Reduction, pools: list[int]) -> Overload | None:
         return None
     rows, steps = reduction.rows[list(bound.buffers)], None
     if bound.section != NONE:
-        shapes = reduction.strict.shapes
+        shapes = reduction.packing.shapes
         live = reduction.boxes.take((shapes.first <= bound.section) & (bound.section < shapes.stop))
         rows, steps = live.owner, (int(live.start.max()), int(live.stop.min())) if problem.timeline else None
     names = tuple(problem.pools[index].name for index in pools)

@@ -65,7 +65,7 @@ def fractional_spill(reduction: Reduction, capacity: int, movable: Bools, must_s
     """
     first, stop, size = _cores(reduction)
     counted = size * (movable | must_stay)
-    excess = section_totals(first, stop, counted, reduction.strict.sections) - capacity
+    excess = section_totals(first, stop, counted, reduction.packing.sections) - capacity
     waiting = np.flatnonzero(movable & (counted > 0))
     waiting = waiting[np.argsort(first[waiting], kind="stable")]
     arrivals = zip(first[waiting].tolist(), (-stop[waiting]).tolist(), waiting.tolist(), strict=True)
@@ -93,7 +93,7 @@ def fractional_spill(reduction: Reduction, capacity: int, movable: Bools, must_s
 
 def _cores(reduction: Reduction) -> tuple[Ints, Ints, Ints]:
     """By buffer: the first section, stop and size of one box that it holds and shares with no other."""
-    packing, shapes = reduction.strict, reduction.strict.shapes
+    packing, shapes = reduction.packing, reduction.packing.shapes
     first, stop, size = np.zeros((3, len(packing.padded_size)), np.int64)
     height = shapes.hi - shapes.lo
     by_area = np.argsort(height * (shapes.stop - shapes.first).astype(float), kind="stable")
@@ -127,7 +127,7 @@ def spill_cost(best: Incumbent) -> int:
 
 def _spilled_weight(reduction: Reduction, room: int, movable: Bools) -> int:
     """For each of a few densities, what spills among the buffers at least that dense weighs that much."""
-    weight, size = reduction.problem.columns.weight[reduction.rows], reduction.strict.padded_size
+    weight, size = reduction.problem.columns.weight[reduction.rows], reduction.packing.padded_size
     # Densities are rounded down to a multiple of 2^-20, through integers, so the bound stays true.
     density = np.array([(w << 20) // s for w, s in zip(weight.tolist(), size.tolist(), strict=True)], object)
     ranked = sorted(density[movable])

@@ -42,7 +42,7 @@ def _overflow_with(reduction: Reduction, offsets: Ints, must_stay: Bools) -> Int
     stranded = must_stay & (offsets == NONE)
     if not stranded.any():
         return offsets
-    packing = reduction.exact[0]
+    packing = reduction.with_handovers.packing
     by_size = largest_first(packing.padded_size)
     order = np.concatenate([np.flatnonzero(offsets != NONE), by_size[stranded[by_size]]])
     return place_in_order(packing, order, preferred=offsets).offsets
@@ -52,7 +52,7 @@ def named_filler(best: Incumbent, heuristic: Heuristic) -> Filler:
     def fill(reduction: Reduction, must_stay: Bools) -> Ints:
         problem, rows = reduction.problem, reduction.rows
         task = Task(
-            packing=reduction.exact[0],
+            packing=reduction.with_handovers.packing,
             capacity=UNLIMITED if must_stay.all() else reduction.capacity,
             bound=lower_bound(reduction).top,
             seed=best.context.seed,
@@ -71,13 +71,13 @@ def named_filler(best: Incumbent, heuristic: Heuristic) -> Filler:
 def _conflicts_by_row(best: Incumbent) -> Ints:
     whole = reduce(best.problem, best.boxes, NONE, np.flatnonzero(best.occupied))
     counts = np.zeros(len(best.problem), np.int64)
-    counts[whole.rows] = conflict_counts(whole.strict)
+    counts[whole.rows] = conflict_counts(whole.packing)
     return counts
 
 
 def keep_densest(reduction: Reduction, must_stay: Bools, offsets: Ints | None = None) -> Ints:
     """First-fit around `offsets`: what must stay, then by weight per byte, then largest first."""
-    packing, problem = reduction.exact[0], reduction.problem
+    packing, problem = reduction.with_handovers.packing, reduction.problem
     density = problem.columns.weight[reduction.rows] / problem.size[reduction.rows]
     offsets = np.full(len(density), NONE) if offsets is None else offsets
     order = np.lexsort((-packing.padded_size, -np.where(must_stay, np.inf, density), offsets == NONE))
@@ -86,7 +86,7 @@ def keep_densest(reduction: Reduction, must_stay: Bools, offsets: Ints | None = 
 
 def keep_fractional_optimum(reduction: Reduction, must_stay: Bools) -> Ints:
     """Pack what the fractional optimum keeps whole, then top up with the rest."""
-    packing = reduction.strict
+    packing = reduction.packing
     spill = fractional_spill(reduction, reduction.capacity, ~must_stay, must_stay)
     area = (packing.stop - packing.first) * packing.padded_size.astype(float)
     priority = np.where(spill > 0, -1.0, area + must_stay * area.max())

@@ -142,7 +142,7 @@ def _is_contested(best: Incumbent, reductions: Sequence[Reduction]) -> Bools:
     """By buffer: whether it is live when a pool could be overloaded. The others need no choosing."""
     contested = np.zeros(len(best.problem), bool)
     for reduction in reductions:
-        packing = reduction.strict
+        packing = reduction.packing
         is_overloaded = section_loads(reduction) > packing.room_below(reduction.capacity)
         contested[reduction.rows] |= span_totals(packing.first, packing.stop, is_overloaded) > 0
     return contested
@@ -164,7 +164,7 @@ def _keep_packed(states: Sequence[PoolState], reduction: Reduction, must_stay: B
     offsets = np.full(len(reduction.problem), NONE)
     for state in states:
         if state.reduction.pool is reduction.pool:
-            inside = state.offsets + state.reduction.strict.size <= state.capacity
+            inside = state.offsets + state.reduction.packing.size <= state.capacity
             offsets[state.reduction.rows[inside]] = state.offsets[inside] * state.reduction.unit
     return keep_densest(reduction, must_stay, reduction.hints(offsets))
 
@@ -174,7 +174,7 @@ def _swap_in(best: Incumbent, budget: Budget, reduction: Reduction, must_stay: B
     from memplan.solver.assignment.swaps import Swaps
 
     assert best.plan is not None
-    problem, packing = best.problem, reduction.strict.bounding_boxes()
+    problem, packing = best.problem, reduction.packing.bounding_boxes()
     was_here = best.plan.pool_index == reduction.pool_index
     offsets = reduction.hints(np.where(was_here, best.plan.offsets, NONE))
     if problem.timeline and not must_stay.all():

@@ -33,13 +33,13 @@ def pack_pool(
     reduction: Reduction, start: Ints, least: int, context: SolveContext, budget: Budget, hinted: bool
 ) -> Answer:
     """Looks for a plan lower than `start`, and for a bound on the top. Both are in units."""
-    (narrow,) = narrowed([reduction], [reduction.strict.top(start)], one_unit=False)
+    (narrow,) = narrowed([reduction], [reduction.packing.top(start)], one_unit=False)
     share = 1 if narrow is reduction else 0.5
     bound, offsets, _ = lower_top(reduction, start, least, context, budget.portion(share), hinted)
     if narrow is not reduction and not budget.is_spent:
         coarse = lower_top(narrow, start * reduction.unit // narrow.unit, 0, context, budget, hinted).bound
         bound = max(least, coarse * narrow.unit // reduction.unit)
-    return Answer(bound if reduction.exact[1] else least, offsets)
+    return Answer(bound, offsets)
 
 
 def lower_top(
@@ -47,7 +47,7 @@ def lower_top(
 ) -> Answer:
     """Solves the model of one pool, in which no plan is higher than `start`."""
     model = CpModel()
-    (pool,) = new_variables(model, [reduction], [reduction.strict.top(start)])
+    (pool,) = new_variables(model, [reduction], [reduction.packing.top(start)])
     add_placement_rules(model, pool)
     if hinted:
         add_hint(model, pool, [True] * len(start), start)
@@ -86,7 +86,7 @@ def improve_plan(
         answer = solve(reductions, least, budget.portion(0.5))._replace(bound=solve(narrow, 0, budget).bound)
     else:
         answer = solve(narrow, 0, budget)
-    is_proof = not margin and all(reduction.exact[1] for reduction in reductions)
+    is_proof = not margin and all(reduction.with_handovers.is_exact for reduction in reductions)
     return answer._replace(bound=max(least, answer.bound) if is_proof else least)
 
 
@@ -132,7 +132,7 @@ def _solve_pools(
 
 def _horizon(reduction: Reduction, start: Plan, objective: Objective, margin: float) -> int:
     """A top that no plan worth having exceeds."""
-    packing = reduction.strict
+    packing = reduction.packing
     fixed = max(int((packing.pin + packing.padded_size).max()), int(packing.reserved.max(initial=0)))
     stacked = fixed + int(np.sum(packing.padded_size + packing.alignment - 1))
     stacked = max(stacked, start.pool_sizes[reduction.pool.name] // reduction.unit)

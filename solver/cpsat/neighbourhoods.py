@@ -1,12 +1,11 @@
 """For problems too large for one model: CP-SAT places again the buffers around the highest one."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
-from memplan.heuristics.packing import NO_PAIRS, Packing
+from memplan.heuristics.packing import Packing
 from memplan.solver.budget import Budget, SolveContext
 from memplan.solver.cpsat.models import lower_top
 from memplan.solver.reduction.pool import Reduction
@@ -20,7 +19,7 @@ def lower_peaks(
     reduction: Reduction, offsets: Ints, goal: int, context: SolveContext, budget: Budget
 ) -> Iterator[Ints]:
     """Plans with ever fewer buffers at the top. A neighbourhood that does not help is doubled."""
-    packing, offsets, count = reduction.exact[0], offsets.copy(), _FEWEST_FREE
+    packing, offsets, count = reduction.with_handovers.packing, offsets.copy(), _FEWEST_FREE
     while (top := packing.top(offsets)) > goal and count <= _MOST_FREE and not budget.is_spent:
         free = _around(packing, int(np.argmax(offsets + packing.size)), count)
         meets = (packing.first < packing.stop[free].max()) & (packing.stop > packing.first[free].min())
@@ -30,7 +29,7 @@ def lower_peaks(
         # Fixed buffers reach nowhere, so that only the free ones count towards the top.
         part, is_free = packing.take(members), np.isin(members, free)
         part = part._replace(pin=np.where(is_free, part.pin, offsets[members]), size=part.size * is_free)
-        window = replace(reduction, rows=reduction.rows[members], strict=part, handovers=NO_PAIRS)
+        window = reduction.restated(part, is_exact=False, rows=reduction.rows[members])
         portion = budget.portion(most=_WORK_PER_FREE_BUFFER * count)
         found = lower_top(window, offsets[members], goal, context, portion, hinted=True).offsets
         if found is None or part.top(found) >= top:

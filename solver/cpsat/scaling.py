@@ -7,13 +7,12 @@ relaxation of it, in which bytes are counted in coarser units and every amount i
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
 from memplan.heuristics.intervals import group_starts
-from memplan.heuristics.packing import NO_PAIRS, Shapes
+from memplan.heuristics.packing import Shapes
 from memplan.solver.reduction.pool import Reduction
 
 NARROW = 1 << 30
@@ -27,7 +26,7 @@ def divisor_to_narrow(largest: int) -> int:
 
 def extent(reduction: Reduction, horizon: int) -> int:
     """Returns the largest sum, in units, that a model of this pool holds if its top is at most `horizon`."""
-    return max(horizon, int(reduction.strict.padded_size.sum()))
+    return max(horizon, int(reduction.packing.padded_size.sum()))
 
 
 def narrowed(reductions: Sequence[Reduction], horizons: Sequence[int], *, one_unit: bool) -> list[Reduction]:
@@ -59,7 +58,7 @@ def coarsened(reduction: Reduction, unit: int) -> Reduction:
     def up(amounts: Ints) -> Ints:
         return -down(-amounts)
 
-    packing = reduction.exact[0]
+    packing = reduction.with_handovers.packing
     shapes, separations = packing.shapes, packing.separations
     lo, hi = up(shapes.lo), down(shapes.hi)
     kept = lo < hi
@@ -75,4 +74,4 @@ def coarsened(reduction: Reduction, unit: int) -> Reduction:
         shapes=Shapes(begin, shapes.first[kept], shapes.stop[kept], lo[kept], hi[kept]),
         separations=separations._replace(below=up(separations.below), above=down(separations.above)),
     )
-    return replace(reduction, unit=unit, strict=coarse, handovers=NO_PAIRS)
+    return reduction.restated(coarse, is_exact=reduction.with_handovers.is_exact, unit=unit)

@@ -38,7 +38,7 @@ def new_variables(
     choices: dict[int, list[IntVar]] = defaultdict(list)
     pools = []
     for reduction, horizon in zip(reductions, horizons, strict=True):
-        packing, rows = reduction.exact[0], reduction.rows.tolist()
+        packing, rows = reduction.with_handovers.packing, reduction.rows.tolist()
         present = [[model.new_bool_var("")] if options[row] > 1 else [] for row in rows]
         for row, literal in zip(rows, present, strict=True):
             choices[row] += literal

@@ -25,7 +25,7 @@ _FIRST_SEARCH = 100_000_000
 def auto(state: PoolState, budget: Budget) -> None:
     if state.is_done:
         return
-    boxes, is_plain = len(state.reduction.boxes.owner), state.reduction.is_plain
+    boxes, is_plain = len(state.reduction.boxes.owner), state.reduction.bounding_boxes.is_exact
     if boxes > _SMALL or not is_plain:
         stages.greedy(state, budget, runs=2, only="skyline")
         if boxes > _SMALL:
@@ -40,7 +40,7 @@ def auto(state: PoolState, budget: Budget) -> None:
 
 def _bare_rectangles(state: PoolState, budget: Budget, boxes: int) -> None:
     """The search is exact here, but CP-SAT is quicker to prove that alignments or pins force waste."""
-    packing = state.reduction.strict
+    packing = state.reduction.packing
     is_awkward = bool(np.any(packing.alignment > 1) or np.any(packing.pin != NONE))
     if is_awkward:
         stages.bound_by_sections(state, budget.portion(0.1, most=_FIRST_SEARCH / 5))

@@ -36,7 +36,10 @@ def greedy(
         if (settle or engine == "first_fit") and len(state.offsets) > _ONE_STREAM_FROM:
             streams = streams[:1]
         if settle:
-            streams = [settled_runs(state.reduction.exact[0], stream, state.checkpoint) for stream in streams]
+            streams = [
+                settled_runs(state.reduction.with_handovers.packing, stream, state.checkpoint)
+                for stream in streams
+            ]
         _rerun(state, engine, streams, budget.portion(1 / (len(engines) - position)), runs)
 
 
@@ -60,7 +63,7 @@ def search(state: PoolState, budget: Budget) -> None:
         return
     from memplan.solver.search.driver import MAX_BUFFERS, Descent
 
-    (bounding_boxes, position), is_plain = state.reduction.fused, state.reduction.is_plain
+    bounding_boxes, position, is_exact = formulation = state.reduction.bounding_boxes
     box_components = bounding_boxes.components()
     while _has_work(state, budget):
         highest = int(state.tops.argmax())
@@ -73,7 +76,7 @@ def search(state: PoolState, budget: Budget) -> None:
             # The search starts from a plan of bounding boxes, which a plan of exact shapes is not.
             start = (
                 state.offsets[members]
-                if is_plain
+                if is_exact
                 else place_in_order(part, largest_first(part.padded_size)).offsets
             )
             state.descents = {k: old for k, old in state.descents.items() if state.tops[k] > state.goal}
@@ -82,9 +85,8 @@ def search(state: PoolState, budget: Budget) -> None:
         found, refuted, work = state.descents[highest].round(goal, state.top)
         budget.spend(work)
         state.offer_component(highest, found[position[members] - begin], "search")
-        if is_plain:
-            state.raise_bound(refuted + 1)
-        elif refuted + 1 >= state.tops[highest]:
+        state.raise_bound(refuted + 1, formulation)
+        if not is_exact and refuted + 1 >= state.tops[highest]:
             return
         state.report("searching")
 
@@ -94,11 +96,10 @@ def search_core(state: PoolState, budget: Budget) -> None:
         return
     from memplan.solver.search.near_peak import plans_around_core
 
-    bounding_boxes, position = state.reduction.fused
+    bounding_boxes, position, _ = formulation = state.reduction.bounding_boxes
     for offsets, bound in plans_around_core(bounding_boxes, state.goal, state.context, budget):
         state.offer(offsets[position], "search + skyline")
-        if state.reduction.is_plain:
-            state.raise_bound(bound)
+        state.raise_bound(bound, formulation)
         state.report("searching")
 
 
@@ -107,9 +108,9 @@ def bound_by_sections(state: PoolState, budget: Budget) -> None:
     if _has_work(state, budget):
         from memplan.solver.search.near_peak import section_bound
 
-        state.raise_bound(
-            section_bound(state.reduction.strict, state.offsets, state.bound, state.context, budget)
-        )
+        formulation = state.reduction.bounding_boxes
+        bound = section_bound(formulation.packing, state.offsets, state.bound, state.context, budget)
+        state.raise_bound(bound, formulation)
 
 
 def cpsat(state: PoolState, budget: Budget, hinted: bool = True) -> None:
@@ -122,7 +123,7 @@ def cpsat(state: PoolState, budget: Budget, hinted: bool = True) -> None:
     if offsets is not None:
         state.offer(offsets, "cpsat")
     if bound > goal:
-        state.raise_bound(bound)
+        state.raise_bound(bound, state.reduction.with_handovers)
 
 
 def cpsat_neighbourhoods(state: PoolState, budget: Budget) -> None:

@@ -17,7 +17,7 @@ from memplan.solver.budget import SolveContext
 from memplan.solver.model.errors import InvalidPlan, warn_of_own_fault
 from memplan.solver.model.plan import Plan
 from memplan.solver.reduction.bounds import lower_bound
-from memplan.solver.reduction.pool import Reduction
+from memplan.solver.reduction.pool import Formulation, Reduction
 from memplan.solver.verifier.checks import verify
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class _Checkpoint:
 def _skyline_stream(
     reduction: Reduction, goal: int, seed: int, stream: int, checkpoint: Checkpoint
 ) -> Iterator[Placed]:
-    bounding_boxes, position = reduction.fused
+    bounding_boxes, position, _ = reduction.bounding_boxes
     for offsets, work in skyline_runs(bounding_boxes, goal, seed, stream, checkpoint):
         yield Placed(offsets[position], work)
 
@@ -47,7 +47,7 @@ def _skyline_stream(
 def _first_fit_stream(
     reduction: Reduction, goal: int, seed: int, stream: int, checkpoint: Checkpoint
 ) -> Iterator[Placed]:
-    yield from first_fit_runs(reduction.exact[0], goal, seed, stream, checkpoint)
+    yield from first_fit_runs(reduction.with_handovers.packing, goal, seed, stream, checkpoint)
 
 
 class PoolState:
@@ -64,7 +64,7 @@ class PoolState:
         self.capacity = reduction.capacity
         self.enough = 0
         """A top at which to stop, even above the bound."""
-        self.components = reduction.strict.components()
+        self.components = reduction.packing.components()
         self.tops = np.full(len(self.components) - 1, UNLIMITED)
         self.top = UNLIMITED
         self.offsets = np.full(len(reduction.rows), NONE)
@@ -84,7 +84,7 @@ class PoolState:
     def start(self) -> None:
         """Make a first plan, whatever the budget."""
         if np.count_nonzero(self.hints != NONE):
-            self.offer(from_hints(self.reduction.exact[0], self.hints).offsets, "hints")
+            self.offer(from_hints(self.reduction.with_handovers.packing, self.hints).offsets, "hints")
         for engine, streams in self.greedy_engines.items():
             if self.top == UNLIMITED:
                 self.offer(next(streams[0]).offsets, engine)
@@ -92,7 +92,7 @@ class PoolState:
     def offer(self, offsets: Ints, engine: str) -> None:
         if self.context.verify_all and not self._is_valid(offsets):
             return
-        tops = np.maximum.reduceat(offsets + self.reduction.strict.size, self.components[:-1])
+        tops = np.maximum.reduceat(offsets + self.reduction.packing.size, self.components[:-1])
         np.copyto(self.offsets, offsets, where=np.repeat(tops < self.tops, np.diff(self.components)))
         self.tops = np.minimum(tops, self.tops)
         self._note_top(engine)
@@ -100,15 +100,17 @@ class PoolState:
     def offer_component(self, component: int, offsets: Ints, engine: str) -> None:
         """Like `offer`, for the buffers of one component."""
         members = slice(*self.components[component : component + 2])
-        top = (offsets + self.reduction.strict.size[members]).max()
+        top = (offsets + self.reduction.packing.size[members]).max()
         if self.context.verify_all:
             self.offer(np.r_[self.offsets[: members.start], offsets, self.offsets[members.stop :]], engine)
         elif top < self.tops[component]:
             self.offsets[members], self.tops[component] = offsets, top
             self._note_top(engine)
 
-    def raise_bound(self, top: int) -> None:
-        """Record a proof that no plan is lower than `top`. The plan in hand outranks a proof against it."""
+    def raise_bound(self, top: int, formulation: Formulation) -> None:
+        """Records that `formulation` has no plan lower than `top`, which counts only if it is exact."""
+        if not formulation.is_exact:
+            return
         if top > self.top:
             warn_of_own_fault(f"a false bound on pool {self.reduction.pool.name!r}.")
         elif top > self.bound:

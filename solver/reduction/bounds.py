@@ -32,7 +32,7 @@ def lower_bound(reduction: Reduction) -> Bound:
 
 def section_loads(reduction: Reduction) -> Ints:
     """By section: the fewest units that its live buffers can occupy."""
-    packing, shapes = reduction.strict, reduction.strict.shapes
+    packing, shapes = reduction.packing, reduction.packing.shapes
     load = section_totals(shapes.first, shapes.stop, shapes.hi - shapes.lo, packing.sections)
     if len(reduction.handovers):
         np.subtract.at(load, packing.first, shared_bytes(packing, reduction.handovers))
@@ -40,7 +40,7 @@ def section_loads(reduction: Reduction) -> Ints:
 
 
 def _bounds(reduction: Reduction) -> Iterator[Bound]:
-    packing = reduction.strict
+    packing = reduction.packing
     yield from _heaviest_sections(packing, section_loads(reduction))
     alone = np.maximum(packing.pin, packing.phase) + packing.size
     yield Bound(int(alone.max()), buffers=(int(alone.argmax()),))
@@ -65,7 +65,7 @@ def _heaviest_sections(packing: Packing, load: Ints) -> Iterator[Bound]:
 
 def _heavy_clique(reduction: Reduction) -> Bound:
     """Grow sets of buffers that all conflict with each other, largest first, from promising seeds."""
-    packing = reduction.strict
+    packing = reduction.packing
     pairs = packing.separations.pairs()
     whole = (pairs[:, 2] <= -packing.padded_size[pairs[:, 0]]) & (
         pairs[:, 3] >= packing.padded_size[pairs[:, 1]]

@@ -13,9 +13,6 @@ import numpy as np
 from memplan.heuristics.arrays import NONE, UNLIMITED, Ints
 from memplan.heuristics.packing import Packing, Separations, Shapes
 
-_MAX_PAIRS = 50_000
-"""Hand-overs in one section are compared pairwise. Past this, the exact form drops the smallest."""
-
 
 def shared_bytes(packing: Packing, handovers: Ints) -> Ints:
     """By buffer: at most how many bytes of its first section it can share with its inputs."""
@@ -29,8 +26,8 @@ def shared_bytes(packing: Packing, handovers: Ints) -> Ints:
     return np.minimum(shared, packing.padded_size)
 
 
-def split_handovers(packing: Packing, handovers: Ints) -> tuple[Packing, bool]:
-    """Restate hand-overs as separations. Also says whether all of them were kept.
+def split_handovers(packing: Packing, handovers: Ints, max_pairs: int) -> tuple[Packing, bool]:
+    """Restate hand-overs as separations. Also says whether `max_pairs` let it keep all of them.
 
     A section with hand-overs is split into parts: inputs hold only the first, outputs only the last,
     and a buffer that is both gets a part between. Bystanders span them all. The pairs that no longer
@@ -44,7 +41,7 @@ def split_handovers(packing: Packing, handovers: Ints) -> tuple[Packing, bool]:
         by_section[section].append(handover)
     counts = np.array([len(listed) for listed in by_section.values()])
     most = int(counts.max())
-    while most > 4 and (counts.clip(max=most) ** 2).sum() > _MAX_PAIRS + 4 * len(handovers):
+    while most > 4 and (counts.clip(max=most) ** 2).sum() > max_pairs + 4 * len(handovers):
         most = most * 3 // 4
     shapes = packing.shapes
     parts = np.ones(packing.sections, np.int64)

@@ -8,8 +8,9 @@ for these buffers or for any subset of them.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,43 +21,59 @@ from memplan.solver.model.boxes import Boxes
 from memplan.solver.model.pools import Pool
 from memplan.solver.model.problem import Problem
 from memplan.solver.reduction.handovers import fuse_in_place, split_handovers
+from memplan.solver.tuning import TUNING
+
+
+class Formulation(NamedTuple):
+    """One way to state a pool's buffers for an engine."""
+
+    packing: Packing
+    position: Ints  # by buffer of the pool: its place in `packing`
+    is_exact: bool  # If not, it rules out some valid plans, so it gives plans but no proofs.
 
 
 @dataclass(frozen=True)
 class Reduction:
+    """The buffers of one pool in three formulations, with the means to translate back into bytes."""
+
     problem: Problem
     pool: Pool
-    pool_index: int
-    """NONE for an imaginary pool."""
-    rows: Ints
-    """By buffer of the packing: its row in the problem."""
-    unit: int
-    """Bytes per unit of the packing."""
-    strict: Packing
-    """Every rule but the hand-overs, which only ever allow more."""
-    handovers: Ints
-    """Rows of: output, input, and the least and most that input offset - output offset may be."""
-    boxes: Boxes
-    """By box of `strict.shapes`, in the problem's rows, bytes and steps."""
+    pool_index: int  # NONE for an imaginary pool
+    rows: Ints  # by buffer of the pool: its row in the problem
+    unit: int  # bytes per unit of the packing
+    without_handovers: Formulation  # It has every rule but the hand-overs, which only ever allow more.
+    handovers: Ints  # rows of: output, input, and the least and most that input - output offset may be
+    boxes: Boxes  # by box of `packing.shapes`, in the problem's rows, bytes and steps
+    max_pairs: int  # how many pairs of hand-overs `with_handovers` may compare
+
+    @property
+    def packing(self) -> Packing:
+        """Gives the buffers' own sizes and lifetimes, for code that places nothing."""
+        return self.without_handovers.packing
 
     @cached_property
-    def is_plain(self) -> bool:
-        """Whether the buffers are bare rectangles, so that an engine for those can prove things."""
-        packing, shapes = self.strict, self.strict.shapes
-        if len(self.handovers) or len(packing.separations.partner):
-            return False
-        one_box_each = np.array_equal(self.boxes.owner, self.rows)
-        return one_box_each and np.array_equal(shapes.hi - shapes.lo, packing.padded_size)
+    def with_handovers(self) -> Formulation:
+        """States every rule. It is exact unless there are too many hand-overs to keep them all."""
+        if not len(self.handovers):
+            return self.without_handovers
+        packing, has_all = split_handovers(self.packing, self.handovers, self.max_pairs)
+        return Formulation(packing, self.without_handovers.position, has_all)
 
     @cached_property
-    def exact(self) -> tuple[Packing, bool]:
-        """The packing with hand-overs too, and whether it has them all."""
-        return split_handovers(self.strict, self.handovers) if len(self.handovers) else (self.strict, True)
+    def bounding_boxes(self) -> Formulation:
+        """Makes a rectangle of each buffer or in-place chain. It is exact if the buffers are just that."""
+        packing, shapes = self.packing, self.packing.shapes
+        is_exact = (
+            not (len(self.handovers) or len(packing.separations.partner))
+            and np.array_equal(self.boxes.owner, self.rows)
+            and np.array_equal(shapes.hi - shapes.lo, packing.padded_size)
+        )
+        return Formulation(*fuse_in_place(packing, self.handovers), is_exact)
 
-    @cached_property
-    def fused(self) -> tuple[Packing, Ints]:
-        """Bounding boxes, with each chain of in-place buffers as one."""
-        return fuse_in_place(self.strict, self.handovers)
+    def restated(self, packing: Packing, *, is_exact: bool, **changes: Any) -> Reduction:
+        """Returns this pool with another packing, whose separations already stand for the hand-overs."""
+        formulation = Formulation(packing, np.arange(len(packing.size)), is_exact)
+        return replace(self, without_handovers=formulation, handovers=NO_PAIRS, **changes)
 
     @property
     def capacity(self) -> int:
@@ -83,7 +100,9 @@ class Reduction:
         return np.where((chosen == NONE) | (chosen > UNLIMITED // 4), NONE, chosen // self.unit)
 
 
-def reduce(problem: Problem, boxes: Boxes, pool_index: int, rows: Ints) -> Reduction:
+def reduce(
+    problem: Problem, boxes: Boxes, pool_index: int, rows: Ints, max_pairs: int = TUNING.handover_pairs
+) -> Reduction:
     """Reduce the non-empty buffers `rows`, ascending, whose `boxes` are among those given.
 
     With NONE for `pool_index` they go to an imaginary pool with no alignment, pins or reserved ranges.
@@ -125,7 +144,8 @@ def reduce(problem: Problem, boxes: Boxes, pool_index: int, rows: Ints) -> Reduc
         shapes=shapes,
         separations=Separations.of_pairs(conflicts // scale, len(rows)),
     )
-    return Reduction(problem, pool, pool_index, rows, unit, packing, handovers // scale, boxes)
+    stated = Formulation(packing, np.arange(len(rows)), is_exact=not len(handovers))
+    return Reduction(problem, pool, pool_index, rows, unit, stated, handovers // scale, boxes, max_pairs)
 
 
 def _in_section_order(

@@ -1,0 +1,77 @@
+"""Holds every size threshold and budget share of the solver, each with its reason.
+
+These only decide which engines run and for how long, so no value can make a plan or a proof wrong. They are
+not a public option. Tests lower them, so that brute force reaches the stages meant for large problems.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A share is a fraction of the budget that is left when its stage begins."""
+
+    # The sizes at which one pool changes engines.
+    tiny_boxes: int = 40  # CP-SAT settles this many outright.
+    small_boxes: int = 600  # Up to here the exact engines do best, and skyline reruns are wasted time.
+    cpsat_boxes: int = 3_000  # Past this, CP-SAT cannot even load its model within a usual budget.
+    search_buffers: int = 6_000  # Past this, one dive of the search takes longer than many skyline runs.
+    handover_pairs: int = 50_000  # Hand-overs that meet are compared pairwise. Past this, small ones go.
+    threaded_buffers: int = 2_000  # Shorter greedy runs are mostly Python, where threads hinder each other.
+    one_stream_buffers: int = 500_000  # First-fit holds 400 bytes for each, too much to have twice.
+
+    # The stages of one pool, in the order in which they run.
+    greedy_runs: int = 32  # Later runs rarely find a better plan.
+    near_peak_share: float = 0.2  # The later stages can still do better.
+    large_near_peak_share: float = 0.9  # Past `cpsat_boxes`, they seldom can.
+    settling_share: float = 0.3  # Settled skyline plans are the best start for the search.
+    shaped_settling_share: float = 0.15  # Other rules than rectangles leave more to the exact shapes.
+    section_bound_share: float = 0.1  # Single sections are proved quickly or not at all.
+    first_search_share: float = 0.5  # A first search ends most problems before OR-Tools is loaded.
+    first_search_work: int = 100_000_000  # It is kept shorter than that loading takes.
+    tiny_cpsat_share: float = 0.5  # CP-SAT is likely to finish the proof.
+    small_cpsat_share: float = 0.15  # It finishes only if alignments or pins force the waste.
+    greedy_share: float = 0.1  # Greedy runs are only a start for an exact engine.
+    shaped_search_share: float = 0.2  # The search sees only bounding boxes, so it may never reach the bound.
+    shaped_search_work_per_box: int = 1_000_000  # For the same reason, it ends early on a small problem.
+    small_neighbourhood_share: float = 0.5  # The other half goes to the whole model, which can prove.
+    wide_model_share: float = 0.5  # The other half goes to its narrow relaxation, which can prove.
+
+    # The exact search, in units of work.
+    shortest_slice: int = 300_000  # Most problems end in one slice, so the first is short.
+    longest_slice: int = 20_000_000  # Ctrl-C and the clock are only noticed between slices.
+    threaded_work: int = 5_000_000  # Waking a second thread takes longer than many problems do.
+    at_goal_work: int = 40_000_000  # Most problems that can meet their bound do so within this.
+
+    # The search near the peak.
+    tight_load: float = 0.98  # A section with less of the peak load has enough slack for a greedy plan.
+    bulky_buffers: int = 1_500  # More would leave the search no room for those of the tight sections.
+    near_peak_attempts: int = 8  # Each adds the sections that overflowed, so later ones are ever slower.
+    sections_alone: int = 8  # Only the heaviest sections can raise the bound.
+    buffers_alone: int = 16  # A section with more is rarely proved.
+    section_share: float = 0.5  # One hard section must not starve the others.
+
+    # The choice of pools, in the order in which its stages run.
+    whole_model_boxes: int = 120  # One model of pools and offsets together is weak beyond this.
+    load_model_boxes: int = 6_000  # Past this, the model of loads cannot be solved within a usual budget.
+    cheapest_pools_share: float = 0.5  # If everything fits in its cheapest pool, no choice is needed.
+    load_model_share: float = 0.95  # It is the last stage that can change the choice of a large problem.
+    small_load_model_share: float = 0.6  # A small problem keeps a part for the whole model.
+    small_shrinking_share: float = 0.3  # So does the tighter packing of its pools.
+    fitting_choice_share: float = 0.3  # Any choice whose loads fit is usually found at once.
+    fitting_packing_share: float = 0.5  # Nothing else matters until some plan fits.
+    cheaper_choices_share: float = 0.65  # The rest goes to packing those choices, and to swaps.
+    first_choice_share: float = 0.8  # Only the choice without a margin gives a bound.
+    later_choice_share: float = 0.4  # Several margins may have to be tried.
+    choice_packing_share: float = 0.07  # A choice packs at once or not at all, so short tries do best.
+    repairs: int = 8  # By then the margin costs more than the greedy choice does.
+    margin_step: float = 0.025  # A margin that grows faster would spill more than it needs to.
+    peak_choice_share: float = 0.5  # The other half packs the choice with the least peak.
+
+    # The explanation of a problem that has no plan.
+    explaining_work: int = 500_000_000  # The user already has the verdict, and should not wait long.
+    advising_share: float = 0.4  # Any capacity that is known to do is already good advice.
+    subproblem_share: float = 0.1  # Each explanation asks many small questions.
+
+
+TUNING = Tuning()
