@@ -4,7 +4,6 @@ from memplan.common.extras import needs_extra
 
 with needs_extra("onnx"):
     import onnx  # noqa: F401
-    import onnx_ir  # noqa: F401
 
 from memplan.runtimes.onnx.planning import PlannedModel, plan_model, read_problem
 

@@ -7,9 +7,8 @@ from numbers import Integral
 from typing import NamedTuple
 
 import onnx
-import onnx_ir
 
-from memplan.runtimes.onnx.graph import Bounded, Dimension, Tensor, all_graphs, most
+from memplan.runtimes.onnx.graph import Bounded, Dimension, Tensor, all_graphs, element_bits, most
 from memplan.solver.model.errors import InvalidInput
 
 MAX_ELEMENTS = 2**56
@@ -198,10 +197,8 @@ def checked(tensor: Tensor) -> Tensor:
 
 
 def _bytes(elements: int, element_type: int) -> int:
-    try:
-        return -(-elements * onnx_ir.DataType(element_type).bitwidth // 8)
-    except (TypeError, ValueError):  # A tensor of a type without a width is refused when it is lowered.
-        return elements
+    bits = element_bits(element_type) or 8  # A type without a width is refused when its tensor is lowered.
+    return -(-elements * bits // 8)
 
 
 def _dimensions(kind: onnx.TypeProto) -> Sequence[onnx.TensorShapeProto.Dimension]:

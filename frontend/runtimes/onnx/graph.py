@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 from numpy.typing import NDArray
 
@@ -26,6 +28,16 @@ def most(dimension: Dimension) -> int:
 
 def element_count(shape: Shape) -> int:
     return math.prod(map(most, shape))
+
+
+@cache
+def element_bits(element_type: int) -> int | None:
+    """Return the width of an element type, or None for strings and for types that onnx does not know."""
+    if element_type == onnx.TensorProto.STRING or element_type not in onnx.helper.get_all_tensor_dtypes():
+        return None
+    # NumPy gives even a 4-bit element a whole byte, but onnx packs them: eight take a byte for each bit.
+    eight = np.zeros(8, onnx.helper.tensor_dtype_to_np_dtype(element_type))
+    return len(onnx.numpy_helper.from_array(eight).raw_data)
 
 
 @dataclass(eq=False, slots=True)

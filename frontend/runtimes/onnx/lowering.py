@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-import onnx_ir
+import onnx
 
 from memplan.ir.builder import Builder
 from memplan.ir.program import Program
 from memplan.ir.statements import Block, Instruction
 from memplan.ir.tensors import Kind, TensorType
-from memplan.runtimes.onnx.graph import Graph, Tensor
+from memplan.runtimes.onnx.graph import Graph, Tensor, element_bits
 from memplan.solver.model.errors import InvalidInput
 
 
@@ -67,13 +67,11 @@ def _names(tensors: Iterable[Tensor]) -> list[str]:
 
 
 def _flat_type(tensor: Tensor) -> TensorType:
-    try:
-        bits = onnx_ir.DataType(tensor.element_type).bitwidth
-    except (TypeError, ValueError) as error:
-        is_text = tensor.element_type == onnx_ir.DataType.STRING
+    if (bits := element_bits(tensor.element_type)) is None:
+        is_text = tensor.element_type == onnx.TensorProto.STRING
         kind = "strings" if is_text else f"elements of the unknown type {tensor.element_type}"
         raise InvalidInput(
             f"tensor {tensor.name!r} holds {kind}, which have no static size. "
             "Export the model with numeric tensors only."
-        ) from error
+        )
     return TensorType(f"u{bits}", (tensor.elements,))

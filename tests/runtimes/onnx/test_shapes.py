@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 from memplan.runtimes.onnx import read_problem
+from memplan.runtimes.onnx.graph import element_bits
 from memplan.solver.model.errors import InvalidInput
 from tests.runtimes.onnx.models import BRANCHES, FORK, LOOP, model, saved, sizes
 
@@ -269,3 +270,10 @@ def test_a_size_below_the_declared_one_is_refused(declared, node, dims):
     text = f"g (float[n] x, bool c, int64 k) => ({declared} t) {{ t = {node} }}"
     with pytest.raises(InvalidInput, match=r"comes to \d+ bytes, but the model declares"):
         sizes_of(text, n=8, **dims)
+
+
+def test_element_types_have_their_packed_widths():
+    widths = {"INT2": 2, "UINT4": 4, "FLOAT4E2M1": 4, "FLOAT6E2M3": 6, "BOOL": 8, "BFLOAT16": 16}
+    widths |= {"FLOAT": 32, "COMPLEX128": 128, "STRING": None, "UNDEFINED": None}
+    assert {name: element_bits(getattr(onnx.TensorProto, name)) for name in widths} == widths
+    assert element_bits(1000) is None
