@@ -29,21 +29,14 @@ CONSTANTS, IO, WORKSPACE = "constants", "io", "workspace"
 _IO_ORDER = (Kind.INPUT, Kind.STATE, Kind.OUTPUT)
 
 
-@gc_paused
-def lower(
-    program: Program,
-    *,
-    io_in_workspace: bool = False,
-    constants: bool = True,
-    check: bool = True,
-) -> Problem:
+@gc_paused()
+def lower(program: Program, *, io_in_workspace: bool = False, constants: bool = True) -> Problem:
     """The problem of placing the program as given. Buffers and views keep their names.
 
     The program's writable pools take the place of `workspace`, and read-only ones that of `constants`.
     With `constants=False` the constants are left to the caller, like external tensors.
     """
-    if check:
-        verify(program, allow_empty=True)
+    verify(program, allow_empty=True)
     program = propagate_storage(program)
     traces = trace(program)
     live = lifetimes(program, traces, io_in_workspace=io_in_workspace)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from memplan.formats.header import c_header
 from memplan.ir.analysis.accesses import trace
 from memplan.ir.analysis.lifetimes import lifetimes
 from memplan.ir.collector import gc_paused
@@ -39,8 +40,6 @@ class Bundle:
         return symbol_table(self.program, self.plan)
 
     def header(self, prefix: str = "memplan") -> str:
-        from memplan.formats.header import c_header
-
         return c_header(self.plan, prefix=prefix)
 
 
@@ -63,7 +62,7 @@ def plan(
     return Bundle(program, solve(lower(program, io_in_workspace=io_in_workspace)), savings)
 
 
-@gc_paused
+@gc_paused()
 def optimise(
     program: Program, passes: Iterable[Pass] | None = None, *, io_in_workspace: bool = False
 ) -> tuple[Program, tuple[Saving, ...]]:

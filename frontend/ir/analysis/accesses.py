@@ -159,7 +159,7 @@ class Trace(Struct, eq=False):
         raise InvalidProgram(fault, site.statement, self.function.name)
 
 
-@gc_paused
+@gc_paused()
 def trace(program: Program) -> dict[str, Trace]:
     """Each function's trace by name, callees first. Refuses unknown names, recursion and excess."""
     if "trace" not in program.analyses:

@@ -69,7 +69,7 @@ class Lifetimes:
         return max(accumulate((changes[step] for step in sorted(changes)), initial=0))
 
 
-@gc_paused
+@gc_paused()
 def lifetimes(program: Program, traces: dict[str, Trace], *, io_in_workspace: bool = False) -> Lifetimes:
     timelines = timelines_of(program, traces)
     steps: dict[str, Ranges] = {}

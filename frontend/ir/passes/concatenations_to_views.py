@@ -24,7 +24,7 @@ class _Part(NamedTuple):
     offsets: tuple[int, ...]  # In the destination, which is the instruction's first operand.
 
 
-@gc_paused
+@gc_paused()
 def concatenations_to_views(program: Program) -> Program:
     """A part must be born in the same block and die here, with its place untouched in between.
 

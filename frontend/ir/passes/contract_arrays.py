@@ -11,7 +11,7 @@ from memplan.ir.storage import Home, forwarded, relocate
 from memplan.ir.tensors import Axis, Kind, Tensor
 
 
-@gc_paused
+@gc_paused()
 def contract_arrays(program: Program) -> Program:
     """Drop or fold the axes that shared loops walk. An array left with one element becomes a register."""
     program = propagate_storage(program)

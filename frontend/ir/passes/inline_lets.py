@@ -15,7 +15,7 @@ from memplan.ir.rewriting import rewrite
 from memplan.ir.statements import Let, Statement, expressions_of, transform_expressions
 
 
-@gc_paused
+@gc_paused()
 def inline_lets(program: Program) -> Program:
     """A let stays if its use is in a deeper loop, or if what it loads may change before the use."""
     program = propagate_storage(program)

@@ -9,7 +9,7 @@ from memplan.ir.rewriting import move_allocs
 from memplan.ir.statements import Loop
 
 
-@gc_paused
+@gc_paused()
 def lift_allocations(program: Program, *, index: str | None = None) -> Program:
     """Put each alloc around the outermost loop that holds it, or only around loops over `index`.
 

@@ -6,7 +6,7 @@ from memplan.ir.program import Program
 from memplan.ir.storage import REGISTER, forwarded, homes, relocate
 
 
-@gc_paused
+@gc_paused()
 def propagate_storage(program: Program) -> Program:
     """Spread declared storage along `forward`, and address every value in its buffer.
 

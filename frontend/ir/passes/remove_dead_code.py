@@ -16,7 +16,7 @@ from memplan.ir.tensors import Kind, View
 _INTERFACE = (Kind.INPUT, Kind.OUTPUT, Kind.STATE, Kind.EXTERNAL)
 
 
-@gc_paused
+@gc_paused()
 def remove_dead_code(program: Program) -> Program:
     """Repeats until nothing changes.
 

@@ -18,7 +18,7 @@ from memplan.ir.statements import Instruction, Mode
 from memplan.ir.tensors import Kind, View
 
 
-@gc_paused
+@gc_paused()
 def share_in_place(program: Program) -> Program:
     """Two tensors merge if they are never live together, but for the instruction that hands over.
 

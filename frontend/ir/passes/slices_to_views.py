@@ -16,7 +16,7 @@ from memplan.ir.statements import Instruction, Mode
 from memplan.ir.tensors import View
 
 
-@gc_paused
+@gc_paused()
 def slices_to_views(program: Program) -> Program:
     """The slice must have no other writer, and its source must not change while the slice is live.
 

@@ -15,7 +15,7 @@ from memplan.ir.statements import Call, Handover, Instruction, Operand, Statemen
 from memplan.ir.tensors import Kind
 
 
-@gc_paused
+@gc_paused()
 def split_lifetimes(program: Program) -> Program:
     """A life starts at a full write in the block that holds all the uses. `t` becomes `t`, `t.2`, `t.3`."""
     program = propagate_storage(program)

@@ -7,7 +7,7 @@ from memplan.ir.program import Program
 from memplan.ir.rewriting import move_allocs
 
 
-@gc_paused
+@gc_paused()
 def tighten_lifetimes(program: Program) -> Program:
     """An alloc may sink into the arm of a branch, but never into a loop, which may carry its contents."""
     program = propagate_storage(program)

@@ -19,7 +19,7 @@ from memplan.solver.model.problem import Problem
 _GLOW_MARK = re.compile(r"^[^\S\n]*(declare\s*\{\s*[%;}]|%\S+ = WeightVar|[0-9]+ %\S+ = )", re.MULTILINE)
 
 
-@gc_paused
+@gc_paused()
 def parse(text: str, source: str = "text") -> Program:
     """The verified program in `text`. An error starts with `source` and the line."""
     return _reader(is_glow=bool(_GLOW_MARK.search(text))).read(text, source)

@@ -13,7 +13,7 @@ from memplan.ir.verifier.scopes import check_allocs, check_ownership
 from memplan.ir.verifier.sharing import check_storage
 
 
-@gc_paused
+@gc_paused()
 def verify(program: Program, *, allow_empty: bool = False) -> None:
     """Raise `InvalidProgram`, naming the statement and the value, at the first broken rule."""
     if "verified" not in program.analyses:

@@ -10,7 +10,7 @@ from memplan.ir.passes.reorder.search import Budget, Window
 from memplan.ir.passes.reorder.timeline import Timeline
 
 # A longer segment is searched in windows of this many steps around its peak.
-WINDOW = 400
+WINDOW_STEPS = 400
 # The whole program is improved at one beam width before any part of it gets the next.
 WIDTHS = (1, 8, 64, 512, 4096, 32768)
 
@@ -71,8 +71,8 @@ def _lower_peaks(timeline: Timeline, parts: list[range], width: int, budget: Bud
     while budget.work > 0:
         heaviest = int(timeline.load.argmax())
         part = parts[bisect_right(parts, heaviest, key=lambda part: part.start) - 1]
-        start = max(part.start, min(heaviest - WINDOW // 2, part.stop - WINDOW))
-        steps = range(start, min(start + WINDOW, part.stop))
+        start = max(part.start, min(heaviest - WINDOW_STEPS // 2, part.stop - WINDOW_STEPS))
+        steps = range(start, min(start + WINDOW_STEPS, part.stop))
         window = Window(timeline, steps)
         peak = timeline.peak(steps)
         if peak <= window.lower_bound:

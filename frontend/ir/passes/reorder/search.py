@@ -1,4 +1,4 @@
-"""Dynamic programming over the sets of finished tasks, for one window of a timeline.
+"""Reorders one window of a timeline, by dynamic programming over the sets of finished tasks.
 
 The live bytes between two steps depend on which tasks have finished, not on their order, so one order per
 set is enough. Keeping only the `width` lightest sets at each step turns the exact search into a beam search.
@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
 
 
 class Window:
-    """Consecutive steps of a timeline. Their tasks can be reordered without regard to the other steps."""
+    """A window is a run of steps in a timeline, whose tasks can be reordered without regard to the rest."""
 
     def __init__(self, timeline: Timeline, steps: range) -> None:
         flow = timeline.flow

@@ -1,4 +1,4 @@
-"""An order of tasks with the live bytes at each step, kept current as windows of it are rewritten."""
+"""Holds an order of tasks and the live bytes at each step, kept current as its windows are reordered."""
 
 from collections.abc import Sequence
 
