@@ -37,79 +37,50 @@ _EXPORTS = {
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
-__all__ = [
-    "BadPin",
-    "Buffer",
-    "Comparison",
-    "Explanation",
-    "Fragmentation",
-    "Gap",
-    "InPlace",
-    "Infeasible",
-    "Interrupted",
-    "InvalidInput",
-    "InvalidPlan",
-    "MissingExtra",
-    "NoReachablePool",
-    "Overlap",
-    "Overload",
-    "Peak",
-    "Placement",
-    "Plan",
-    "Pool",
-    "Problem",
-    "Progress",
-    "Refused",
-    "Undecided",
-    "View",
-    "c_header",
-    "compare",
-    "ir",
-    "method_names",
-    "plot",
-    "plot_comparison",
-    "plot_side_by_side",
-    "plot_timeline",
-    "read",
-    "read_plan",
-    "solve",
-    "verify",
-    "write",
-]
-
-# Names load on first use, so that `import memplan` costs nothing. Type checkers see plain imports.
+# Names load on first use, so that `import memplan` costs nothing.
+# Type checkers see plain imports, in which `as` marks a name as exported.
 if TYPE_CHECKING:
-    from memplan import ir
-    from memplan.common.extras import MissingExtra
-    from memplan.comparison import Comparison, compare
-    from memplan.formats.header import c_header
-    from memplan.inputs import read, read_plan, write
-    from memplan.plots import plot, plot_comparison, plot_side_by_side, plot_timeline
-    from memplan.solver.budget import Progress
-    from memplan.solver.model.buffers import Buffer, Gap
-    from memplan.solver.model.errors import (
-        BadPin,
-        Explanation,
-        Fragmentation,
-        Infeasible,
-        Interrupted,
-        InvalidInput,
-        InvalidPlan,
-        NoReachablePool,
-        Overload,
-        Refused,
-        Undecided,
-    )
-    from memplan.solver.model.peaks import Peak
-    from memplan.solver.model.plan import Placement, Plan
-    from memplan.solver.model.pools import Pool
-    from memplan.solver.model.problem import Problem
-    from memplan.solver.model.rules import InPlace, Overlap, View
-    from memplan.solver.solve import method_names, solve
-    from memplan.solver.verifier.checks import verify
+    from memplan import ir as ir
+    from memplan.common.extras import MissingExtra as MissingExtra
+    from memplan.comparison import Comparison as Comparison
+    from memplan.comparison import compare as compare
+    from memplan.formats.header import c_header as c_header
+    from memplan.inputs import read as read
+    from memplan.inputs import read_plan as read_plan
+    from memplan.inputs import write as write
+    from memplan.plots import plot as plot
+    from memplan.plots import plot_comparison as plot_comparison
+    from memplan.plots import plot_side_by_side as plot_side_by_side
+    from memplan.plots import plot_timeline as plot_timeline
+    from memplan.solver.budget import Progress as Progress
+    from memplan.solver.model.buffers import Buffer as Buffer
+    from memplan.solver.model.buffers import Gap as Gap
+    from memplan.solver.model.errors import BadPin as BadPin
+    from memplan.solver.model.errors import Explanation as Explanation
+    from memplan.solver.model.errors import Fragmentation as Fragmentation
+    from memplan.solver.model.errors import Infeasible as Infeasible
+    from memplan.solver.model.errors import Interrupted as Interrupted
+    from memplan.solver.model.errors import InvalidInput as InvalidInput
+    from memplan.solver.model.errors import InvalidPlan as InvalidPlan
+    from memplan.solver.model.errors import NoReachablePool as NoReachablePool
+    from memplan.solver.model.errors import Overload as Overload
+    from memplan.solver.model.errors import Refused as Refused
+    from memplan.solver.model.errors import Undecided as Undecided
+    from memplan.solver.model.peaks import Peak as Peak
+    from memplan.solver.model.plan import Placement as Placement
+    from memplan.solver.model.plan import Plan as Plan
+    from memplan.solver.model.pools import Pool as Pool
+    from memplan.solver.model.problem import Problem as Problem
+    from memplan.solver.model.rules import InPlace as InPlace
+    from memplan.solver.model.rules import Overlap as Overlap
+    from memplan.solver.model.rules import View as View
+    from memplan.solver.solve import method_names as method_names
+    from memplan.solver.solve import solve as solve
+    from memplan.solver.verifier.checks import verify as verify
 
     __version__: str
 else:
+    __all__ = sorted([*_HOMES, "ir"])
 
     def __getattr__(name: str) -> object:
         if name == "ir":
