@@ -16,7 +16,7 @@ from experiments.planners import load_trace
 from experiments.processes import MEMPLAN, in_fresh_process, run_process
 from experiments.runner import Experiment, Row, Settings, grid, markdown
 from experiments.scenarios import SCENARIOS
-from memplan.cli import Exit
+from memplan.cli.status import Exit
 from memplan.common.text import format_seconds
 
 GENERATED = ["cnn:200", "training_step:10000"]

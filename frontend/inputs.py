@@ -1,12 +1,12 @@
-"""Reads and writes problems and plans in the format that a file's extension names."""
+"""Lists the kinds of input in one table, and reads and writes problems and plans by their files' names."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
 
-from memplan.common.files import is_stream, write_files
+from memplan.common.files import first_bytes, is_stream, write_files
 from memplan.formats import json as json_format
 from memplan.formats.csv import format as csv_format
 from memplan.formats.csv.format import Ends
@@ -16,20 +16,73 @@ from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
 
 
-class _Reader(NamedTuple):
-    module: str  # It has `read_problem`, and is imported on first use since some need an extra.
-    options: tuple[str, ...] = ()
+@dataclass(frozen=True)
+class Input:
+    """A kind of input. Its modules are named here and imported on first use, since some need an extra."""
+
+    name: str
+    extensions: tuple[str, ...]
+    reader: str  # This module has `read_problem(path, **options)`.
+    options: tuple[str, ...] = ()  # These are the keywords of `read` that the reader takes.
+    recognises: Callable[[bytes], bool] | None = None  # It tests the first bytes, if an extension is shared.
+    is_problem_file: bool = False  # If so, its pins are the user's. Any other input's pins are our own.
+    may_hold_plan: bool = False  # If so, `memplan check` needs no second file.
+    adapter: str = "problem"  # This module of `cli/plan` runs the command on it.
+    adapter_options: tuple[str, ...] = ()  # These are the further options that the adapter takes.
+    outputs: tuple[str, ...] = ()  # These are the extensions of `-o` that the adapter writes itself.
 
 
-READ_FORMATS = {
-    ".csv": _Reader("memplan.formats.csv.format", ("ends",)),
-    ".json": _Reader("memplan.formats.json"),
-    ".ir": _Reader("memplan.ir.text.reader", ("alignment", "io_in_workspace")),
-    ".onnx": _Reader("memplan.runtimes.onnx", ("alignment", "dims")),
-    ".tflite": _Reader("memplan.runtimes.tflite", ("kernels",)),
-}
+# The last row with an extension takes the files that no earlier row recognises.
+INPUTS = (
+    Input(
+        "CSV",
+        (".csv",),
+        "memplan.formats.csv.format",
+        options=("ends",),
+        is_problem_file=True,
+        may_hold_plan=True,
+    ),
+    Input("JSON", (".json",), "memplan.formats.json", is_problem_file=True),
+    Input(
+        "IR",
+        (".ir",),
+        "memplan.ir.text.reader",
+        options=("alignment", "io_in_workspace"),
+        adapter="program",
+        adapter_options=("emit",),
+    ),
+    Input(
+        "ONNX",
+        (".onnx",),
+        "memplan.runtimes.onnx",
+        options=("alignment", "dims"),
+        adapter="onnx",
+        adapter_options=("emit", "no_reorder"),
+    ),
+    Input(
+        "TFLite",
+        (".tflite",),
+        "memplan.runtimes.tflite",
+        options=("kernels",),
+        may_hold_plan=True,
+        adapter="tflite",
+        adapter_options=("no_reorder", "reuse_io", "verify"),
+        outputs=(".tflite",),
+    ),
+)
 PLAN_FORMATS = {".json": json_format.format_plan, ".csv": csv_format.format_plan}
 _PROBLEM_FORMATS = {".json": json_format.format_problem, ".csv": csv_format.format_problem}
+
+
+def input_extensions() -> list[str]:
+    return list(dict.fromkeys(suffix for kind in INPUTS for suffix in kind.extensions))
+
+
+def identify(path: Path) -> Input:
+    """Find the kind of input that `path` is, by its extension and, if several share that, its first bytes."""
+    suffix = extension(path, input_extensions())
+    *special, usual = [kind for kind in INPUTS if suffix in kind.extensions]
+    return next((kind for kind in special if kind.recognises and kind.recognises(first_bytes(path))), usual)
 
 
 def read(
@@ -48,13 +101,13 @@ def read(
     of a program or ONNX model, and `io_in_workspace` lets a program's inputs and outputs share memory.
     """
     path = Path(path)
-    reader = READ_FORMATS[extension(path, READ_FORMATS)]
+    kind = identify(path)
     options = {"ends": ends, "dims": dims, "kernels": kernels, "alignment": alignment}
     options["io_in_workspace"] = io_in_workspace or None
     given = {key: value for key, value in options.items() if value is not None}
-    for key in sorted(given.keys() - reader.options):
+    for key in sorted(given.keys() - kind.options):
         raise InvalidInput(f"{path}: `{key}` does not apply to a {path.suffix} file. Leave it out.")
-    problem: Problem = import_module(reader.module).read_problem(path, **given)
+    problem: Problem = import_module(kind.reader).read_problem(path, **given)
     return problem
 
 
@@ -104,7 +157,7 @@ def output_extension(path: Path, known: Collection[str]) -> str:
 
 
 def extension(path: Path, known: Collection[str]) -> str:
-    """The extension of `path` in lower case, which must be one of `known`."""
+    """Return the extension of `path` in lower case, which must be one of `known`."""
     if path.suffix.lower() not in known:
         raise InvalidInput(f"{path}: the extension picks the format. Use one of {', '.join(known)}.")
     return path.suffix.lower()

@@ -1,24 +1,15 @@
-"""The `memplan` command.
+"""Runs the `memplan` command.
 
 `app` declares the commands and `options` their options; both load little, so that `--help` is quick.
-`planning` runs `memplan plan`, and hands each kind of input to its own module: `problems`, `ir`, `onnx` or
-`tflite`. Such a module turns a `Request` into an `Outcome`, and neither prints nor writes anything itself.
+Each command's work is in the module or folder of its name.
 """
 
 import os
 import sys
 from collections.abc import Sequence
 from contextvars import copy_context
-from enum import IntEnum
 
-
-class Exit(IntEnum):
-    DONE = 0
-    NO_VALID_PLAN = 1
-    BAD_INPUT = 2
-    UNDECIDED = 3
-    CRASHED = 70  # Python's own status for a traceback is 1, which here is a verdict.
-    INTERRUPTED = 130  # What shells report for Ctrl-C.
+from memplan.cli.status import Exit
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import App, CycloptsError, Group, Parameter
+from cyclopts import App, CycloptsError, Parameter
 
 import memplan
-from memplan.cli import Exit
-from memplan.cli.options import SEARCH, Memory, Reading, Search
+from memplan.cli.options import OUTPUTS, SEARCH, Memory, OutputFile, Outputs, Reading, Rewriting, Search
+from memplan.cli.status import Exit
 from memplan.cli.terminal import complain
 from memplan.common.extras import MissingExtra
 from memplan.solver.model.errors import Infeasible, InvalidInput, InvalidPlan, Undecided
@@ -23,10 +23,8 @@ app = App(
     default_parameter=Parameter(negative=(), show_default=False),
 )
 
-_OUTPUTS = Group("Outputs", sort_key=0)
-_MODELS = Group("Rewriting a model", sort_key=4)
-_MEMORY, _SEARCH, _READING = Memory(), Search(), Reading()  # Each with no option given.
-OutputFile = Annotated[Path | None, Parameter(group=_OUTPUTS, metavar="FILE")]
+# Each of these stands for a group of which no option is given.
+_OUTPUTS, _MEMORY, _SEARCH, _READING, _REWRITING = Outputs(), Memory(), Search(), Reading(), Rewriting()
 
 
 @app.command(sort_key=0)
@@ -34,52 +32,23 @@ def plan(
     input: Path,
     /,
     *,
-    output: Annotated[OutputFile, Parameter(alias="-o")] = None,
-    plot: OutputFile = None,
-    header: OutputFile = None,
-    emit: OutputFile = None,
-    explain: Annotated[bool, Parameter(group=_OUTPUTS)] = False,
+    outputs: Outputs = _OUTPUTS,
     memory: Memory = _MEMORY,
     method: Annotated[str, Parameter(group=SEARCH, metavar="NAME")] = "auto",
     search: Search = _SEARCH,
     reading: Reading = _READING,
-    no_reorder: Annotated[bool, Parameter(group=_MODELS)] = False,
-    reuse_io: Annotated[bool, Parameter(group=_MODELS)] = False,
-    verify: Annotated[bool, Parameter(group=_MODELS)] = False,
+    rewriting: Rewriting = _REWRITING,
 ) -> Exit:
     """Place the buffers of a problem, program or model in the least memory.
 
     Args:
         input: A .csv, .json, .ir, .onnx or .tflite file.
-        output: Write the plan as .json or .csv, or the planned model as .tflite.
-        plot: Draw the plan as .png, .svg or .pdf.
-        header: Write the plan as a C header.
-        emit: IR and ONNX: rewrite the program to need less memory, write it here, and plan that.
-        explain: Show what is live at each pool's peak.
         method: auto (the default), cpsat, greedy, or the name of one heuristic, such as first_fit.
-        no_reorder: Keep the operators in their order.
-        reuse_io: TFLite: let the plan overwrite inputs, and put outputs on them, where stock does not.
-        verify: TFLite: run both models in tflite-micro and compare their tensors.
     """
     from memplan.cli.plan.command import run_plan
     from memplan.cli.plan.request import Request
 
-    request = Request(
-        input=input,
-        output=output,
-        plot=plot,
-        header=header,
-        emit=emit,
-        explain=explain,
-        memory=memory,
-        method=method,
-        search=search,
-        reading=reading,
-        reorder=not no_reorder,
-        reuse_io=reuse_io,
-        verify=verify,
-    )
-    return run_plan(request)
+    return run_plan(Request(input, outputs, memory, method, search, reading, rewriting))
 
 
 @app.command(sort_key=1)
@@ -124,7 +93,7 @@ def compare(
 
 @app.command(sort_key=3)
 def demo(
-    *, plot: Annotated[Path, Parameter(group=_OUTPUTS, metavar="FILE")] = Path("memplan-demo.png")
+    *, plot: Annotated[Path, Parameter(group=OUTPUTS, metavar="FILE")] = Path("memplan-demo.png")
 ) -> Exit:
     """Plan a bundled example, and draw it beside first-fit's plan.
 

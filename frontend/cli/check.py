@@ -1,4 +1,4 @@
-"""`memplan check`: verify a plan that is already in a file."""
+"""Runs `memplan check`, which verifies a plan that is already in a file."""
 
 import math
 from pathlib import Path
@@ -6,11 +6,11 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from memplan.cli import Exit
-from memplan.cli.inputs import adjusted, kind_of, read_as_given
-from memplan.cli.options import Memory, Reading
+from memplan.cli.options import Memory, Reading, given
+from memplan.cli.problems import adapter_of, adjusted, checked_kind, read_adjusted
+from memplan.cli.status import Exit
 from memplan.cli.terminal import show_summary
-from memplan.inputs import read_plan
+from memplan.inputs import Input, read_plan
 from memplan.reports.summary import size_rows, title
 from memplan.solver.model.errors import InvalidInput
 from memplan.solver.model.plan import Plan
@@ -22,37 +22,34 @@ _VALID = {"Status": "valid"}
 
 
 def run_check(problem_path: Path, plan_path: Path | None, memory: Memory, reading: Reading) -> Exit:
-    kind_of(problem_path, reading.given)
-    suffix = problem_path.suffix.lower()
+    kind = checked_kind(problem_path, given(reading))
     if plan_path is not None:
-        plan = read_plan(plan_path, adjusted(read_as_given(problem_path, reading, memory), memory))
-    elif suffix == ".tflite":
-        return _check_model(problem_path, memory, reading)
-    elif suffix != ".csv":
+        plan = read_plan(plan_path, read_adjusted(problem_path, reading, memory))
+    elif not kind.may_hold_plan:
         raise InvalidInput(f"{problem_path}: give both files, as in `memplan check PROBLEM PLAN`.")
+    elif not kind.is_problem_file:
+        return _check_model(problem_path, kind, memory, reading)
     elif memory.replan:
         raise InvalidInput("--replan does not apply here: the offsets are the plan, not pins. Leave it out.")
     else:
         rows = read_plan(problem_path, ends=reading.ends)
-        plan = Plan.from_offsets(adjusted(rows.problem, memory), rows.offsets)
+        plan = Plan.from_offsets(adjusted(rows.problem, kind, memory), rows.offsets)
     verify(_aligned_as_planned(plan), plan)
     show_summary(title(plan_path or problem_path, plan.problem), _VALID | size_rows(plan))
     return Exit.DONE
 
 
-def _check_model(path: Path, memory: Memory, reading: Reading) -> Exit:
-    from memplan.cli.plan import tflite
-
+def _check_model(path: Path, kind: Input, memory: Memory, reading: Reading) -> Exit:
     if memory != Memory():
         raise InvalidInput(
             f"{path}: --capacity, --alignment and --replan do not apply to a model's plan. Leave them out."
         )
-    show_summary(str(path), _VALID | tflite.check(path, reading.kernels))
+    show_summary(str(path), _VALID | adapter_of(kind).check(path, reading))
     return Exit.DONE
 
 
 def _aligned_as_planned(plan: Plan) -> Problem:
-    """The plan's problem, with each pool aligned as coarsely as its stated size shows it to have been.
+    """Return the plan's problem, with each pool aligned as coarsely as its stated size shows it to have been.
 
     A plan made with --alignment states rounded sizes, and should pass without that option being repeated.
     A multiple of a pool's alignment only makes the problem stricter, so no invalid plan passes by it.

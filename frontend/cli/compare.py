@@ -1,13 +1,13 @@
-"""`memplan compare`: several methods on the same files."""
+"""Runs `memplan compare`, which tries several methods on the same files."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import memplan as mp
-from memplan.cli import Exit
-from memplan.cli.inputs import adjusted, read_as_given
 from memplan.cli.options import Memory, Reading, Search
 from memplan.cli.outputs import check_outputs, picture
+from memplan.cli.problems import read_adjusted
+from memplan.cli.status import Exit
 from memplan.cli.terminal import show, showing_progress
 from memplan.common.files import write_files
 from memplan.comparison import Comparison, compare
@@ -29,8 +29,7 @@ def run_compare(
     check_outputs({"-o": output, "--plot": plot}, paths)
     names_differ = len({path.name for path in paths}) == len(paths)
     problems = {
-        path.name if names_differ else str(path): adjusted(read_as_given(path, reading, memory), memory)
-        for path in paths
+        path.name if names_differ else str(path): read_adjusted(path, reading, memory) for path in paths
     }
     with showing_progress() as progress:
         comparison = compare(problems, methods or None, progress=progress, **search.solve_options())

@@ -1,10 +1,10 @@
-"""`memplan demo`: a small problem on which first-fit leaves holes that the search closes."""
+"""Runs `memplan demo` on a small problem, where first-fit leaves holes that the search closes."""
 
 from pathlib import Path
 
 import memplan as mp
-from memplan.cli import Exit
 from memplan.cli.outputs import check_outputs, picture
+from memplan.cli.status import Exit
 from memplan.cli.terminal import show, show_summary, showing_progress
 from memplan.common.files import write_files
 from memplan.reports.summary import proof_rows, size_rows, title

@@ -1,8 +1,9 @@
-"""The options that several commands share. Their docstrings are the text of `--help`."""
+"""Declares the commands' options, in groups. Each field is an option, and its docstring is its help."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter, Token
@@ -10,20 +11,50 @@ from cyclopts import Group, Parameter, Token
 from memplan.common.numbers import parse_integer, parse_size
 from memplan.solver.model.errors import InvalidInput
 
+OUTPUTS = Group("Outputs", sort_key=0)
 SEARCH = Group("Search", sort_key=2)
+OutputFile = Annotated[Path | None, Parameter(group=OUTPUTS, metavar="FILE")]
 
 
 def _whole(_: type, tokens: Sequence[Token]) -> int:
-    """Left to itself, cyclopts rounds 1.5."""
+    """Parse a whole number. Left to itself, cyclopts would round 1.5."""
     return _parsed(tokens[0].keyword or "", tokens[0].value, parse_integer)
+
+
+@Parameter(name="*", group=OUTPUTS)
+@dataclass(frozen=True, kw_only=True)
+class Outputs:
+    output: Annotated[OutputFile, Parameter(alias="-o")] = None
+    """Write the plan as .json or .csv, or the planned model as .tflite."""
+    plot: OutputFile = None
+    """Draw the plan as .png, .svg or .pdf."""
+    header: OutputFile = None
+    """Write the plan as a C header."""
+    emit: OutputFile = None
+    """IR and ONNX: rewrite the program to need less memory, write it here, and plan that."""
+    explain: bool = False
+    """Show what is live at each pool's peak."""
+
+
+@Parameter(name="*", group=Group("Rewriting a model", sort_key=4))
+@dataclass(frozen=True, kw_only=True)
+class Rewriting:
+    no_reorder: bool = False
+    """Keep the operators in their order."""
+    reuse_io: bool = False
+    """TFLite: let the plan overwrite inputs, and put outputs on them, where stock does not."""
+    verify: bool = False
+    """TFLite: run both models in tflite-micro and compare their tensors."""
 
 
 @Parameter(name="*", group=Group("Reading the input", sort_key=3))
 @dataclass(frozen=True, kw_only=True)
 class Reading:
+    """Each of these options is also a keyword of `memplan.read`."""
+
     ends: Annotated[Literal["inclusive", "exclusive"] | None, Parameter(metavar="ENDS")] = None
     """CSV: how lifetimes end. By default, only a column called end is inclusive."""
-    dim: Annotated[tuple[str, ...], Parameter(metavar="NAME=N", n_tokens=1, show_default=False)] = ()
+    dims: Annotated[tuple[str, ...], Parameter(name="--dim", metavar="NAME=N", n_tokens=1)] = ()
     """ONNX: the value of a symbolic dimension, as in batch=1. Repeat it for each."""
     kernels: Annotated[str | None, Parameter(metavar="PROFILE")] = None
     """TFLite: the kernels that will run the model: any (the default), reference, or a profile's file."""
@@ -31,27 +62,16 @@ class Reading:
     """IR: put inputs, outputs and state in the workspace, where the first two can share memory."""
 
     @property
-    def dims(self) -> dict[str, int]:
-        return _assignments("--dim", self.dim, parse_integer, "batch=1")
-
-    @property
-    def given(self) -> dict[str, Any]:
-        """By flag, the options that the user gave."""
-        flags = {
-            "--ends": self.ends,
-            "--dim": self.dim or None,
-            "--kernels": self.kernels,
-            "--io-in-workspace": self.io_in_workspace or None,
-        }
-        return {flag: value for flag, value in flags.items() if value is not None}
+    def keywords(self) -> dict[str, Any]:
+        """The options given, as keyword arguments for the input's reader."""
+        dims = _assignments("--dim", self.dims, parse_integer, "batch=1")
+        return given(self) | ({"dims": dims} if dims else {})
 
 
 @Parameter(name="*", group=Group("Memory", sort_key=1))
 @dataclass(frozen=True, kw_only=True)
 class Memory:
-    capacity: Annotated[
-        tuple[str, ...], Parameter(metavar="[POOL=]SIZE", n_tokens=1, show_default=False)
-    ] = ()
+    capacity: Annotated[tuple[str, ...], Parameter(metavar="[POOL=]SIZE", n_tokens=1)] = ()
     """A pool's capacity, as in 256KiB or sram=256KiB. A bare size is for the only pool, or for workspace."""
     alignment: Annotated[str | None, Parameter(metavar="N")] = None
     """Every pool's alignment, in bytes."""
@@ -60,7 +80,7 @@ class Memory:
 
     @property
     def capacities(self) -> dict[str, int]:
-        """By pool. A bare size is under the empty name."""
+        """The capacities by pool. A bare size is under the empty name."""
         named = [text if "=" in text else f"={text}" for text in self.capacity]
         return _assignments("--capacity", named, _size, "sram=256KiB")
 
@@ -90,8 +110,18 @@ class Search:
         return {"minimize": not self.fit, "workers": self.workers, "seed": self.seed, **budget}
 
 
+def given(options: Reading | Rewriting) -> dict[str, Any]:
+    """Return the options of a group that the user gave, by their names in Python."""
+    defaults = vars(type(options)())
+    return {name: value for name, value in vars(options).items() if value != defaults[name]}
+
+
+def flag_of(name: str) -> str:
+    return "--dim" if name == "dims" else f"--{name.replace('_', '-')}"
+
+
 def _size(text: str) -> int:
-    """As in a linker script, a bare `K` counts in 1024s."""
+    """Parse a size. As in a linker script, a bare `K` counts in 1024s."""
     return parse_size(re.sub(r"(?i)^([\d.\s]+[KMGT])$", r"\1iB", text))
 
 

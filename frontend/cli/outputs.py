@@ -1,4 +1,4 @@
-"""Checks on output paths before any work is done, and pictures as bytes to write with the other outputs."""
+"""Checks the paths of outputs before any work is done, and turns pictures into bytes to write."""
 
 import io
 import os
@@ -18,7 +18,7 @@ _PICTURES = ".png", ".svg", ".pdf"
 
 
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path] = ()) -> None:
-    """`outputs` is by flag. None of them may replace an input or another output.
+    """Refuse an output that cannot be written, or would replace an input or another. They are by flag.
 
     Streams with different names may lead to one place, as /dev/stdout and /dev/stderr do on a terminal.
     """
@@ -50,5 +50,5 @@ def picture(figure: "Figure", path: Path) -> bytes:
 
 
 def _identity(path: Path) -> object:
-    """Equal for two names of one file, through links or another letter case."""
+    """Return a value that is equal for two names of one file, through links or another letter case."""
     return (path.stat().st_dev, path.stat().st_ino) if path.exists() else os.path.realpath(path)

@@ -1,16 +1,15 @@
-"""A line on the terminal that says what a long solve is doing."""
+"""Shows a line on the terminal that says what a long solve is doing."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from numba.core import event
-from rich.console import RenderableType
+from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from memplan.cli.terminal import console
 from memplan.common.text import format_gap
 from memplan.solver.budget import Progress
 
@@ -56,11 +55,9 @@ class _StatusLine(event.Listener):
 
 
 @contextmanager
-def status_line(note: str) -> Iterator[Callable[[Progress], None]]:
+def status_line(console: Console, note: str) -> Iterator[Callable[[Progress], None]]:
     """Show the line while the block runs, and yield the `progress` argument for `solve`."""
     line = _StatusLine(note)
-    live = Live(
-        line, console=console(stderr=True), transient=True, refresh_per_second=8, redirect_stdout=False
-    )
+    live = Live(line, console=console, transient=True, refresh_per_second=8, redirect_stdout=False)
     with live, event.install_listener("numba:compile", line):
         yield line.update

@@ -1,4 +1,4 @@
-"""Everything that the command prints. Text goes out as `Text`, so a name is never read as markup."""
+"""Prints everything that the command shows. Text goes out as `Text`, so a name is never read as markup."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.text import Text
 
-from memplan.cli import Exit
+from memplan.cli.status import Exit
 from memplan.common.text import printable
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Keeps line ends, and spells out other control characters and whatever the terminal cannot encode."""
+    """Keep line ends, and spell out other control characters and whatever the terminal cannot encode."""
     shown = "\n".join(map(printable, text.split("\n")))
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return Text(shown.encode(encoding, "backslashreplace").decode(encoding), style)
@@ -47,7 +47,7 @@ def show(text: str) -> None:
 
 
 def show_summary(title: str, rows: Mapping[str, str]) -> None:
-    """A title, then labels and values in two columns."""
+    """Print a title, then labels and values in two columns."""
     out = console()
     out.print(_one_line(title, "bold"))
     labels = [_one_line(label, "cyan") for label in rows]
@@ -62,7 +62,7 @@ def show_summary(title: str, rows: Mapping[str, str]) -> None:
 
 
 def showing_progress(note: str = "") -> AbstractContextManager[Callable[[Progress], None] | None]:
-    """A status line if someone is watching. It yields the `progress` argument for `solve`.
+    """Show a status line if someone is watching. It yields the `progress` argument for `solve`.
 
     `note` follows the size of the best plan so far.
     """
@@ -70,7 +70,7 @@ def showing_progress(note: str = "") -> AbstractContextManager[Callable[[Progres
         return nullcontext()
     from memplan.cli.progress import status_line
 
-    return status_line(note)
+    return status_line(console(stderr=True), note)
 
 
 def complain(status: Exit, verdict: str, message: str) -> Exit:

@@ -1,4 +1,4 @@
-"""Reads files within a size limit, and writes them whole or not at all."""
+"""Reads files within a size limit, writes them whole or not at all, and names them in errors."""
 
 import logging
 import os
@@ -7,7 +7,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from memplan.solver.model.errors import InvalidInput
@@ -26,7 +26,7 @@ logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 def read_bytes(path: Path, *, limit: int = MAX_FILE_BYTES) -> bytes:
-    """The content of a regular file of at most `limit` bytes."""
+    """Read a regular file of at most `limit` bytes."""
     try:
         size = path.stat().st_size
         if not path.is_file():
@@ -36,6 +36,15 @@ def read_bytes(path: Path, *, limit: int = MAX_FILE_BYTES) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InvalidInput(f"{path}: cannot read the file: {error.strerror}.") from error
+
+
+def first_bytes(path: Path, count: int = 4096) -> bytes:
+    """Read the start of a file. One that cannot be read gives nothing here, and its reader says why."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(count)
+    return b""
 
 
 def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES, newline: str | None = None) -> str:
@@ -163,7 +172,7 @@ def _naming(path: Path) -> Iterator[None]:
 
 @contextmanager
 def in_file(source: object) -> Iterator[None]:
-    """Put the name of the file, or whatever the program came from, on every complaint."""
+    """Start the message of any `InvalidInput` from the block with `source`, usually a file's name."""
     try:
         yield
     except InvalidInput as error:

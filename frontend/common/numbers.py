@@ -1,4 +1,4 @@
-"""Whole numbers as people and spreadsheets write them. What could mean two values is refused."""
+"""Parses whole numbers as people and spreadsheets write them, and refuses what could mean two values."""
 
 import re
 from decimal import Decimal
@@ -29,7 +29,7 @@ def parse_integer(text: str) -> int:
 
 
 def parse_size(text: str) -> int:
-    """Bytes, as `parse_integer` reads them or with a unit: `64B`, `4KiB`, `1.5 MiB`."""
+    """Read a number of bytes, as `parse_integer` does or with a unit: `64B`, `4KiB`, `1.5 MiB`."""
     match = _WITH_UNIT.fullmatch(text.strip())
     if match is None:
         return parse_integer(text)

@@ -1,13 +1,13 @@
-"""Users' text, made safe for a terminal, a table or a picture."""
+"""Formats names, counts, gaps and times for a terminal, a table or a picture."""
 
 
 def printable(text: str) -> str:
-    """`text` on one line, with control characters as escapes."""
+    """Put `text` on one line, with control characters as escapes."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def format_gap(gap: float) -> str:
-    """A gap that is not zero never reads as zero."""
+    """Write a gap in percent. One that is not zero never reads as zero."""
     return "0%" if gap == 0 else "+<0.01%" if gap < 0.0001 else f"{gap:+.2%}"
 
 

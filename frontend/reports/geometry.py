@@ -1,4 +1,4 @@
-"""From a plan to what is drawn: each pool's boxes at their offsets, its load, and a scale for time."""
+"""Works out what a picture of a plan shows: each pool's boxes, its load, and a scale for time."""
 
 import heapq
 from collections import defaultdict
@@ -68,16 +68,16 @@ class PoolContents:
     def load(self, scale: "TimeScale") -> tuple[Ints, Ints]:
         """Steps, and the bytes in use from each until the next. Shared bytes count once.
 
-        Where the curve changes faster than a picture can show, it keeps the highest level of each stretch.
+        Where the curve changes faster than a picture can show, it keeps the highest level of each bin.
         """
         counted_twice = self.shared._replace(lo=self.shared.hi, hi=self.shared.lo)  # Upside down: negative.
         steps, live = live_bytes(Boxes(*np.hstack([self.boxes, counted_twice])))
         if len(steps) <= 5 * _CURVE_POINTS:
             return steps, live
-        stretch = np.interp(scale(steps), scale.limits, [0, _CURVE_POINTS]).astype(np.int64)
-        by_height = np.lexsort((-live, stretch))
-        highest = by_height[np.unique(stretch[by_height], return_index=True)[1]]
-        lasting = np.flatnonzero(np.diff(stretch) > 1)  # Levels that fill a stretch are drawn as they are.
+        bins = np.interp(scale(steps), scale.limits, [0, _CURVE_POINTS]).astype(np.int64)
+        by_height = np.lexsort((-live, bins))
+        highest = by_height[np.unique(bins[by_height], return_index=True)[1]]
+        lasting = np.flatnonzero(np.diff(bins) > 1)  # Levels that fill a bin are drawn as they are.
         kept = np.unique(np.r_[0, highest, lasting, lasting + 1, len(steps) - 1])
         return steps[kept], live[kept]
 

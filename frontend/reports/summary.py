@@ -1,4 +1,4 @@
-"""The lines that describe a plan at a glance."""
+"""Describes a plan at a glance, as a title and rows of labels and values."""
 
 from memplan.common.text import counted, format_gap
 from memplan.solver.model.plan import Plan
@@ -16,7 +16,7 @@ def title(name: object, problem: Problem) -> str:
 
 
 def size_rows(plan: Plan) -> dict[str, str]:
-    """The total, and each pool's share of it and of its capacity."""
+    """Give the total, and each pool's share of it and of its capacity."""
     pools = {}
     for pool in plan.problem.pools:
         size = plan.pool_sizes[pool.name]
@@ -29,7 +29,7 @@ def size_rows(plan: Plan) -> dict[str, str]:
 
 
 def proof_rows(plan: Plan) -> dict[str, str]:
-    """How far the plan may be from the best. Size only counts among the plans of least cost."""
+    """Say how far the plan may be from the best. Size only counts among the plans of least cost."""
     rows = {"Lower bound": format_bytes(plan.lower_bound)}
     if plan.cost:
         rows["Cost"] = f"{plan.cost:,} (lower bound {plan.cost_bound:,})"

@@ -1,4 +1,4 @@
-"""Chooses among several problems for one model, such as its given order and a better one."""
+"""Chooses the best variant of a model, such as its given order of operators or a rewritten one."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,13 +10,15 @@ from memplan.solver.solve import solve as default_solve
 
 
 class Choice(NamedTuple):
+    """The outcome of `best_variant`. `winner` is the position of the variant that it chose."""
+
     winner: int
     plans: list[Plan]
-    """By problem, up to the winner. One that lost by its bound, or did not fit, has a quick plan only."""
+    """By variant, up to the winner. One that lost by its bound, or did not fit, has a quick plan only."""
 
 
 def best_variant(problems: Sequence[Problem], solve: Callable[[int], Plan]) -> Choice:
-    """The first of the problems with the smallest plan. `solve` takes a problem's position.
+    """Choose the first variant whose plan is smallest. Each has a problem, and `solve` takes its position.
 
     List the most promising last: it is solved first, and another only if its bound lets it win.
     """
@@ -41,7 +43,7 @@ def best_variant(problems: Sequence[Problem], solve: Callable[[int], Plan]) -> C
 
 
 def may_beat(problem: Problem, peak: int) -> bool:
-    """Whether a quick lower bound leaves room for a plan smaller than `peak`."""
+    """Tell whether a quick lower bound leaves room for a plan smaller than `peak`."""
     return _quick(problem).lower_bound < peak
 
 

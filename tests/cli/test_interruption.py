@@ -98,6 +98,6 @@ def test_a_kind_that_solves_twice_shares_one_time_limit_and_one_ctrl_c(monkeypat
 def test_progress_promises_only_what_ctrl_c_will_keep(monkeypatch, command, note):
     notes = []
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    monkeypatch.setattr(progress, "status_line", lambda shown: notes.append(shown) or nullcontext())
+    monkeypatch.setattr(progress, "status_line", lambda _, shown: notes.append(shown) or nullcontext())
     assert main(command.split()) == 0
     assert notes == [note]

@@ -1,36 +1,31 @@
-"""`memplan plan`: check the command line, plan, write every output together, then sum up."""
+"""Checks the command line of `memplan plan`, plans, writes every output together, and sums up."""
 
 from pathlib import Path
 
 import memplan as mp
-from memplan.cli import Exit
-from memplan.cli.inputs import Kind, kind_of
+from memplan.cli.options import Outputs
 from memplan.cli.outputs import check_outputs, picture
-from memplan.cli.plan.request import Outcome, Request, count_pins
+from memplan.cli.plan.request import Outcome, Request
+from memplan.cli.problems import adapter_of
+from memplan.cli.status import Exit
 from memplan.cli.terminal import show, show_summary
 from memplan.common.files import is_stream, write_files
 from memplan.common.text import counted, format_seconds
 from memplan.formats.header import c_header
-from memplan.inputs import PLAN_FORMATS, READ_FORMATS, output_extension
+from memplan.inputs import PLAN_FORMATS, input_extensions, output_extension
 from memplan.reports.summary import proof_rows, size_rows, title
 from memplan.solver.model.errors import InvalidInput
 from memplan.solver.model.plan import Plan
 
 
 def run_plan(request: Request) -> Exit:
-    kind = kind_of(request.input, request.particular_flags)
-    _check_destinations(request, kind)
-    outcome = kind.plan(request)
-    plan, files = outcome.plan, _files(request, outcome)
-    explanation = f"\n{plan.explain()}" if request.explain else None
+    _check_destinations(request)
+    outcome: Outcome = adapter_of(request.kind).plan(request)
+    plan, files = outcome.plan, _files(request.outputs, outcome)
+    explanation = f"\n{plan.explain()}" if request.outputs.explain else None
     write_files(files)
 
-    rows = {
-        "Status": _status(request, plan),
-        **size_rows(plan),
-        **proof_rows(plan),
-        **_pin_rows(request, plan),
-    }
+    rows = {"Status": _status(request, plan), **size_rows(plan), **proof_rows(plan), **_pin_rows(request)}
     rows |= {"Engine": plan.engine, "Time": format_seconds(request.seconds), **outcome.rows}
     if files:
         rows["Wrote"] = ", ".join(map(str, files))
@@ -40,29 +35,29 @@ def run_plan(request: Request) -> Exit:
     return Exit.INTERRUPTED if request.interrupted else Exit.DONE
 
 
-def _check_destinations(request: Request, kind: Kind) -> None:
-    output, emit, header = request.output, request.emit, request.header
+def _check_destinations(request: Request) -> None:
+    output, emit, header = request.outputs.output, request.outputs.emit, request.outputs.header
     if output:
-        output_extension(output, [*PLAN_FORMATS, *kind.OUTPUTS])
+        output_extension(output, [*PLAN_FORMATS, *request.kind.outputs])
     suffix = request.input.suffix.lower()
     if emit and emit.suffix.lower() != suffix and (emit.suffix or not is_stream(emit)):
         raise InvalidInput(f"{emit}: --emit keeps the input's format. Give a name that ends in {suffix}.")
-    if header and header.suffix.lower() in READ_FORMATS:
+    if header and header.suffix.lower() in input_extensions():
         raise InvalidInput(f"{header}: --header writes C. Give a name such as plan.h, or use -o.")
     check_outputs(
-        {"-o": output, "--emit": emit, "--header": header, "--plot": request.plot},
-        [request.input, *([Path(request.kernels)] if request.kernels else [])],
+        {"-o": output, "--emit": emit, "--header": header, "--plot": request.outputs.plot},
+        [request.input, *([Path(request.reading.kernels)] if request.reading.kernels else [])],
     )
 
 
-def _files(request: Request, outcome: Outcome) -> dict[Path, bytes | str]:
+def _files(outputs: Outputs, outcome: Outcome) -> dict[Path, bytes | str]:
     plan, files = outcome.plan, dict(outcome.files)
-    if request.output and request.output not in files:
-        files[request.output] = PLAN_FORMATS[output_extension(request.output, PLAN_FORMATS)](plan)
-    if request.header:
-        files[request.header] = c_header(plan, prefix=request.header.stem)
-    if request.plot:
-        files[request.plot] = picture(mp.plot(plan), request.plot)
+    if outputs.output and outputs.output not in files:
+        files[outputs.output] = PLAN_FORMATS[output_extension(outputs.output, PLAN_FORMATS)](plan)
+    if outputs.header:
+        files[outputs.header] = c_header(plan, prefix=outputs.header.stem)
+    if outputs.plot:
+        files[outputs.plot] = picture(mp.plot(plan), outputs.plot)
     return files
 
 
@@ -79,11 +74,10 @@ def _status(request: Request, plan: Plan) -> str:
     return "feasible (--method auto may find a better plan)"
 
 
-def _pin_rows(request: Request, plan: Plan) -> dict[str, str]:
-    if request.input.suffix.lower() not in (".csv", ".json"):
-        return {}  # Only problem files hold pins. Any in a program's problem are of our own making.
+def _pin_rows(request: Request) -> dict[str, str]:
+    if not request.kind.is_problem_file:
+        return {}
+    pinned = counted(request.pins, "buffer")
     if request.memory.replan:
-        return {"Pinned": f"{counted(request.dropped_pins, 'buffer')} in the input, freed by --replan"}
-    if pins := count_pins(plan.problem):
-        return {"Pinned": f"{counted(pins, 'buffer')} (--replan frees the input's pins)"}
-    return {}
+        return {"Pinned": f"{pinned} in the input, freed by --replan"}
+    return {"Pinned": f"{pinned} (--replan frees the input's pins)"} if request.pins else {}

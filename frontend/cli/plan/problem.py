@@ -1,10 +1,7 @@
-"""`memplan plan` for .csv and .json files, which state their problem outright."""
+"""Adapts `memplan plan` to an input that needs only reading, such as a CSV or JSON problem."""
 
-from memplan.cli.inputs import read_as_given
 from memplan.cli.plan.request import Outcome, Request
-
-OPTIONS: frozenset[str] = frozenset()
-OUTPUTS: frozenset[str] = frozenset()
+from memplan.cli.problems import read_as_given
 
 
 def plan(request: Request) -> Outcome:

@@ -1,21 +1,16 @@
-"""`memplan plan FILE.ir`."""
+"""Adapts `memplan plan` to a program in the IR."""
 
 from memplan import ir
 from memplan.cli.plan.request import Outcome, Request
 from memplan.common.files import in_file
 
-OPTIONS = frozenset({"--emit", "--io-in-workspace"})
-OUTPUTS: frozenset[str] = frozenset()
-
 
 def plan(request: Request) -> Outcome:
-    program = ir.read(request.input, alignment=request.alignment)
-    passes = None if request.emit else ()
+    emit, io_in_workspace = request.outputs.emit, request.reading.io_in_workspace
+    program = ir.read(request.input, alignment=request.memory.pool_alignment)
     with in_file(request.input):
-        bundle = ir.plan(
-            program, passes, io_in_workspace=request.reading.io_in_workspace, solve=request.solve
-        )
-    if not request.emit:
+        bundle = ir.plan(program, None if emit else (), io_in_workspace=io_in_workspace, solve=request.solve)
+    if not emit:
         return Outcome(bundle.plan)
     savings = [
         f"{saving.name}: {count:,} bytes of {what}"
@@ -24,4 +19,4 @@ def plan(request: Request) -> Outcome:
         if count
     ]
     rows = {"Passes saved": "\n".join(savings) or "nothing"}
-    return Outcome(bundle.plan, rows, {request.emit: ir.to_text(bundle.program)})
+    return Outcome(bundle.plan, rows, {emit: ir.to_text(bundle.program)})

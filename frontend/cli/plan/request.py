@@ -1,4 +1,4 @@
-"""What `memplan plan` hands to the module for its kind of input, and what it gets back."""
+"""Declares what `memplan plan` hands to an input's adapter, and what it gets back."""
 
 import time
 from collections.abc import Mapping
@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 import memplan as mp
-from memplan.cli.inputs import adjusted
-from memplan.cli.options import Memory, Reading, Search
+from memplan.cli.options import Memory, Outputs, Reading, Rewriting, Search, given
+from memplan.cli.problems import adjusted, checked_kind
 from memplan.cli.terminal import showing_progress
 from memplan.formats.csv.format import check_expressible
 from memplan.heuristics.arrays import NONE
+from memplan.inputs import Input
 from memplan.solver.model.errors import Interrupted
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
@@ -24,63 +25,42 @@ class Outcome:
     rows: Mapping[str, str] = field(default_factory=dict)
     """More lines for the summary, by label."""
     files: Mapping[Path, bytes | str] = field(default_factory=dict)
-    """What to write for --emit, and for an output that only this kind can make."""
+    """What to write for --emit, and for an output that only this adapter can make."""
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Request:
     """The command line of `memplan plan`, and what its solves have used and met so far."""
 
     input: Path
-    output: Path | None
-    plot: Path | None
-    header: Path | None
-    emit: Path | None
-    explain: bool
+    outputs: Outputs
     memory: Memory
     method: str
     search: Search
     reading: Reading
-    reorder: bool
-    reuse_io: bool
-    verify: bool
+    rewriting: Rewriting
 
+    kind: Input = field(init=False)
     seconds: float = field(default=0.0, init=False)
-    dropped_pins: int = field(default=0, init=False)
+    pins: int = field(default=0, init=False)  # This counts those that --replan frees, too.
     interrupted: bool = field(default=False, init=False)
 
-    @property
-    def alignment(self) -> int | None:
-        return self.memory.pool_alignment
+    def __post_init__(self) -> None:
+        emit = ["emit"] if self.outputs.emit else []  # The other outputs apply to every kind of input.
+        self.kind = checked_kind(self.input, [*given(self.reading), *emit, *given(self.rewriting)])
 
     @property
-    def dims(self) -> dict[str, int]:
-        return self.reading.dims
-
-    @property
-    def kernels(self) -> str | None:
-        return self.reading.kernels
-
-    @property
-    def particular_flags(self) -> list[str]:
-        """The options given that apply to some kinds of input only."""
-        flags = {
-            "--emit": self.emit,
-            "--no-reorder": not self.reorder,
-            "--reuse-io": self.reuse_io,
-            "--verify": self.verify,
-        }
-        return [*self.reading.given, *(flag for flag, given in flags.items() if given)]
+    def output_suffix(self) -> str | None:
+        return self.outputs.output.suffix.lower() if self.outputs.output else None
 
     def solve(self, problem: Problem) -> Plan:
         """Solve as the command line says. All calls share one --time-limit.
 
         On Ctrl-C this returns the best plan so far, and later calls stop at their first.
         """
-        if self.memory.replan:
-            self.dropped_pins = count_pins(problem)
-        problem = adjusted(problem, self.memory)
-        if self.output and self.output.suffix.lower() == ".csv":
+        self.pins = int(np.count_nonzero(problem.columns.offset != NONE))
+        problem = adjusted(problem, self.kind, self.memory)
+        if self.output_suffix == ".csv":
             check_expressible(problem)  # Before the search, not after it.
         options = self.search.solve_options()
         if self.interrupted:
@@ -99,7 +79,3 @@ class Request:
             return interruption.plan
         finally:
             self.seconds += time.perf_counter() - began
-
-
-def count_pins(problem: Problem) -> int:
-    return int(np.count_nonzero(problem.columns.offset != NONE))
