@@ -13,7 +13,7 @@ def write_in_child(preparation, first, second):
     script = f"""
 import os, resource, signal, sys
 from pathlib import Path
-from memplan.formats.files import write_files
+from memplan.common.files import write_files
 {preparation}
 write_files({{Path(sys.argv[1]): "new", Path(sys.argv[2]): "new" * 10_000}})
 """

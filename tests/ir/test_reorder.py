@@ -12,7 +12,7 @@ from memplan.ir.analysis.accesses import trace
 from memplan.ir.analysis.lifetimes import lifetimes
 from memplan.ir.passes.reorder import reorder
 from memplan.ir.passes.reorder.dataflow import Dataflow, Task, segments
-from memplan.ir.passes.reorder.schedule import WINDOW, schedule
+from memplan.ir.passes.reorder.schedule import WINDOW_STEPS, schedule
 from memplan.solver.solve import solve
 from tests.ir.random_programs import valid_programs
 
@@ -110,11 +110,11 @@ def test_segments_end_at_exactly_the_tasks_ordered_against_all_others(seed, coun
 
 
 def test_a_segment_too_long_to_search_is_run_branch_by_branch():
-    flow = branches(WINDOW)
+    flow = branches(WINDOW_STEPS)
     result = schedule(flow, WORK)
     assert_valid(flow, result.order)
     # The last branch but one: the input, two large buffers, and the finished branches' results.
-    assert result.peak == 8 + 200 + WINDOW - 2
+    assert result.peak == 8 + 200 + WINDOW_STEPS - 2
 
 
 @pytest.mark.parametrize("work", [0, 2000, WORK])
