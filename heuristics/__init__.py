@@ -1,1 +1,1 @@
-"""Fast greedy placement: arrays in, offsets out."""
+"""This package holds the greedy placement algorithms, which take arrays and return offsets."""

@@ -1,4 +1,4 @@
-"""Array types and constants that every layer shares."""
+"""This module defines the array types and constants that every layer shares."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 
 UNLIMITED = 1 << 62
-"""Above every offset of a valid problem, yet safe to add any size to."""
+"""This is above every offset of a valid problem, yet adding a size to it cannot overflow."""
 
 NONE = -1
-"""Stands for a missing offset or index in an array."""
+"""This stands for a missing offset or index in an array."""

@@ -1,7 +1,8 @@
-"""Places buffers one at a time, in a given order, under every rule.
+"""This module places buffers one at a time in a given order, by first fit or best fit, under every rule.
 
-What is occupied is kept in a segment tree over sections, whose nodes hold merged address ranges.
-A buffer consults O(log n) such lists, so conflicting pairs are never listed.
+With the largest first, that is first-fit decreasing (Johnson, "Near-optimal bin packing algorithms", 1973).
+Occupied addresses are kept in a segment tree over the sections, whose nodes hold lists of merged ranges. A
+buffer reads O(log n) of those lists, so the pairs that conflict are never enumerated.
 """
 
 from enum import IntEnum
@@ -15,33 +16,36 @@ from memplan.heuristics.jit import inline_kernel, kernel
 from memplan.heuristics.packing import Packing, lowest_allowed
 
 _FAN = 8
-"""Children per node. Most buffers are short, and touch one node on each level."""
+"""A node has this many children. Most buffers are short-lived, and touch one node on each level."""
 
 _SLICE = 20_000_000
-"""Work between returns to Python, where Ctrl-C is noticed."""
+"""The kernel returns to Python, where Ctrl-C is noticed, after this much work."""
+
+_WORK_PER_ATTEMPT, _WORK_TO_OPEN_LIST, _WORK_TO_SCAN_LIST = 300, 80, 14
+_BEGIN, _LENGTH, _ROOM = range(3)  # These are the columns of `_Occupancy.lists`.
 
 
 class Fit(IntEnum):
     FIRST = 0
-    """The lowest gap that fits."""
+    """The buffer takes the lowest gap that fits."""
     BEST = 1
-    """The tightest gap that fits, else the top."""
+    """The buffer takes the tightest gap that fits, or else goes on top."""
     ON_TOP = 2
-    """Above everything that it meets: gaps are never filled."""
+    """The buffer goes above all that it conflicts with, so gaps are never filled."""
 
 
 class Placed(NamedTuple):
     offsets: Ints
-    """NONE for a buffer that was not in the order, or found no room under the capacity."""
+    """The offset is NONE for a buffer that was left out, or that found no room under the capacity."""
     work: int
 
 
 class _Occupancy(NamedTuple):
-    """Tree node `v` has two lists: `2v` for boxes that span it, `2v + 1` for all boxes at or below it."""
+    """This is the segment tree. List `2v` has the boxes that span node `v`; `2v + 1`, all at or below it."""
 
     levels: Ints  # by level, from the leaves up: its first node
     lists: Ints  # by list: where it begins in `ranges`, its length, and its room
-    ranges: Ints  # lo, hi; ascending and apart within a list
+    ranges: Ints  # lo, hi; ascending and disjoint within a list
     used: Ints  # one value: the rows of `ranges` given out
     nodes: Ints  # scratch: the lists that one box touches
     cursors: Ints  # scratch, by list consulted: position, end, and the box's lo and hi
@@ -55,7 +59,7 @@ def place_in_order(
     preferred: Ints | None = None,
     checkpoint: Checkpoint = no_checkpoint,
 ) -> Placed:
-    """Place the pinned buffers, then those in `order`. A free `preferred` offset is taken as it is."""
+    """Places the pinned buffers and then those in `order`, each at its `preferred` offset if that is free."""
     is_pinned = packing.pin != NONE
     order = np.concatenate([is_pinned.nonzero()[0], order[~is_pinned[order]]])
     offsets = packing.pin.copy()
@@ -95,11 +99,11 @@ def _place(
     preferred: Ints,
     offsets: Ints,
 ) -> tuple[int, int, bool]:
-    """Continue from `order[done]`. Returns how far it got, the work, and whether `ranges` is full."""
+    """Places buffers from `order[done]` on. Returns the new `done`, the work, and if `ranges` is full."""
     work = 0
     while done < len(order) and work < _SLICE:
         buffer = order[done]
-        if offsets[buffer] == NONE:  # Else it is pinned, or was chosen just before `ranges` filled up.
+        if offsets[buffer] == NONE:  # It has one if pinned, or if `ranges` filled up on its turn.
             offsets[buffer], spent = _choose(
                 packing, occupancy, offsets, buffer, fit, capacity, preferred[buffer]
             )
@@ -120,21 +124,21 @@ def _choose(
     capacity: int,
     preferred: int,
 ) -> tuple[int, int]:
-    """The offset for `buffer`, or NONE, and the work that it took."""
+    """Returns an offset for `buffer`, or NONE, and the work done. Attempt 0 tries only `preferred`."""
     latest = capacity - packing.size[buffer]
     level, limit, work = preferred, min(preferred, latest), 0
     best, least_slack = NONE, UNLIMITED + 1
     for attempt in range(int(preferred == NONE), 2):
         lists = _open_cursors(packing, occupancy, buffer)
-        work += 300 + 80 * lists
+        work += _WORK_PER_ATTEMPT + _WORK_TO_OPEN_LIST * lists
         if attempt:
             level = _highest(packing, occupancy, offsets, buffer, lists) if fit == Fit.ON_TOP else 0
             limit = latest
         while level <= limit:
             level = lowest_allowed(packing, offsets, buffer, level)
             clear, slack = _clear_lists(occupancy, lists, level)
-            work += len(packing.reserved)
-            work += 14 * lists + packing.separations.begin[buffer + 1] - packing.separations.begin[buffer]
+            work += len(packing.reserved) + _WORK_TO_SCAN_LIST * lists
+            work += packing.separations.begin[buffer + 1] - packing.separations.begin[buffer]
             if clear == level <= limit:
                 slack = min(slack, _slack_to_partners(packing, offsets, buffer, level))
                 if slack < least_slack:
@@ -150,9 +154,10 @@ def _choose(
 
 @inline_kernel
 def _touched_lists(occupancy: _Occupancy, first: int, stop: int, writing: bool) -> int:
-    """Fill `nodes` with the lists that a box over `[first, stop)` must read, or join."""
+    """Fills `nodes` with the lists that a box over `[first, stop)` reads or joins, and returns how many."""
     nodes, count = occupancy.nodes, 0
-    left, right, low, high = first, stop, first, stop - 1  # At this level: spanned, and touched at all.
+    # On each level, the box spans the nodes `[left, right)` and touches those from `low` to `high`.
+    left, right, low, high = first, stop, first, stop - 1
     for level in range(len(occupancy.levels)):
         base, next_left, next_right = occupancy.levels[level], -(-left // _FAN), right // _FAN
         for node in range(low, high + 1, max(1, high - low)):
@@ -161,7 +166,7 @@ def _touched_lists(occupancy: _Occupancy, first: int, stop: int, writing: bool) 
                 count += 1
         node = left
         while node < right:
-            if next_left <= node // _FAN < next_right:  # The level above stands for these.
+            if next_left <= node // _FAN < next_right:  # A node on the next level covers these.
                 node = next_right * _FAN
                 continue
             nodes[count], nodes[count + 1] = 2 * (base + node) + 1, 2 * (base + node)
@@ -173,13 +178,14 @@ def _touched_lists(occupancy: _Occupancy, first: int, stop: int, writing: bool) 
 
 @inline_kernel
 def _open_cursors(packing: Packing, occupancy: _Occupancy, buffer: int) -> int:
+    """Puts a cursor at the start of each non-empty list that the buffer must clear, and returns how many."""
     shapes, cursors, count = packing.shapes, occupancy.cursors, 0
     for box in range(shapes.begin[buffer], shapes.begin[buffer + 1]):
         for index in range(_touched_lists(occupancy, shapes.first[box], shapes.stop[box], False)):
             node = occupancy.nodes[index]
-            if occupancy.lists[node, 1]:
-                cursors[count, 0] = occupancy.lists[node, 0]
-                cursors[count, 1] = occupancy.lists[node, 0] + occupancy.lists[node, 1]
+            if occupancy.lists[node, _LENGTH]:
+                cursors[count, 0] = occupancy.lists[node, _BEGIN]
+                cursors[count, 1] = occupancy.lists[node, _BEGIN] + occupancy.lists[node, _LENGTH]
                 cursors[count, 2], cursors[count, 3] = shapes.lo[box], shapes.hi[box]
                 count += 1
     return count
@@ -187,7 +193,7 @@ def _open_cursors(packing: Packing, occupancy: _Occupancy, buffer: int) -> int:
 
 @inline_kernel
 def _clear_lists(occupancy: _Occupancy, lists: int, level: int) -> tuple[int, int]:
-    """Lift `level` past each list in turn. If it stays, it is free, and so is the returned slack above."""
+    """Lifts `level` past each list in turn, and returns it with the slack above. It is free if unmoved."""
     cursors, ranges, slack = occupancy.cursors, occupancy.ranges, UNLIMITED
     for index in range(lists):
         position, end, lo, hi = cursors[index, 0], cursors[index, 1], cursors[index, 2], cursors[index, 3]
@@ -202,6 +208,7 @@ def _clear_lists(occupancy: _Occupancy, lists: int, level: int) -> tuple[int, in
 
 @inline_kernel
 def _slack_to_partners(packing: Packing, offsets: Ints, buffer: int, level: int) -> int:
+    """Returns how far the buffer could rise from `level` before it breaks a separation."""
     separations, slack = packing.separations, UNLIMITED
     for entry in range(separations.begin[buffer], separations.begin[buffer + 1]):
         other = offsets[separations.partner[entry]]
@@ -212,6 +219,7 @@ def _slack_to_partners(packing: Packing, offsets: Ints, buffer: int, level: int)
 
 @inline_kernel
 def _highest(packing: Packing, occupancy: _Occupancy, offsets: Ints, buffer: int, lists: int) -> int:
+    """Returns the lowest offset that is above every placed buffer with which this one conflicts."""
     cursors, separations, level = occupancy.cursors, packing.separations, 0
     for index in range(lists):
         level = max(level, occupancy.ranges[cursors[index, 1] - 1, 1] - cursors[index, 2])
@@ -223,7 +231,7 @@ def _highest(packing: Packing, occupancy: _Occupancy, offsets: Ints, buffer: int
 
 @inline_kernel
 def _occupy(packing: Packing, occupancy: _Occupancy, buffer: int, offset: int) -> bool:
-    """Record the buffer's boxes. False if `ranges` filled up; repeating the call later does no harm."""
+    """Adds the buffer's boxes to the tree. Returns False if `ranges` is full; the call can be repeated."""
     shapes = packing.shapes
     for box in range(shapes.begin[buffer], shapes.begin[buffer + 1]):
         for index in range(_touched_lists(occupancy, shapes.first[box], shapes.stop[box], True)):
@@ -236,11 +244,12 @@ def _occupy(packing: Packing, occupancy: _Occupancy, buffer: int, offset: int) -
 
 @inline_kernel
 def _add_range(occupancy: _Occupancy, node: int, lo: int, hi: int) -> bool:
+    """Merges `[lo, hi)` into a list. Returns False if `ranges` is full."""
     lists, ranges = occupancy.lists, occupancy.ranges
-    if lists[node, 1] == lists[node, 2] and not _grow(occupancy, node):
+    if lists[node, _LENGTH] == lists[node, _ROOM] and not _grow(occupancy, node):
         return False
-    at = lists[node, 0]
-    end = after = at + lists[node, 1]
+    at = lists[node, _BEGIN]
+    end = after = at + lists[node, _LENGTH]
     while at < after:  # Bisect to the first range that reaches `lo`.
         middle = (at + after) >> 1
         at, after = (middle + 1, after) if ranges[middle, 1] < lo else (at, middle)
@@ -249,18 +258,19 @@ def _add_range(occupancy: _Occupancy, node: int, lo: int, hi: int) -> bool:
         after += 1
     _move(ranges, after, at + 1, end - after)
     ranges[at, 0], ranges[at, 1] = lo, hi
-    lists[node, 1] += at + 1 - after
+    lists[node, _LENGTH] += at + 1 - after
     return True
 
 
 @inline_kernel
 def _grow(occupancy: _Occupancy, node: int) -> bool:
+    """Moves a list to a place with twice the room. Returns False if `ranges` has none."""
     lists, fresh = occupancy.lists, occupancy.used[0]
-    room = max(2, 2 * lists[node, 2])
+    room = max(2, 2 * lists[node, _ROOM])
     if fresh + room > len(occupancy.ranges):
         return False
-    _move(occupancy.ranges, lists[node, 0], fresh, lists[node, 1])
-    lists[node, 0], lists[node, 2] = fresh, room
+    _move(occupancy.ranges, lists[node, _BEGIN], fresh, lists[node, _LENGTH])
+    lists[node, _BEGIN], lists[node, _ROOM] = fresh, room
     occupancy.used[0] += room
     return True
 
@@ -270,7 +280,5 @@ def _move(ranges: Ints, source: int, target: int, count: int) -> None:
     if source != target:
         for done in range(count):
             row = done if target < source else count - 1 - done
-            ranges[target + row, 0], ranges[target + row, 1] = (
-                ranges[source + row, 0],
-                ranges[source + row, 1],
-            )
+            ranges[target + row, 0] = ranges[source + row, 0]
+            ranges[target + row, 1] = ranges[source + row, 1]

@@ -1,4 +1,7 @@
-"""Time reduced to sections: the maximal sets of lifetimes that all meet."""
+"""This module does arithmetic on intervals of time and of bytes.
+
+A section is a maximal set of lifetimes that share a step: a maximal clique of the interval graph.
+"""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -11,9 +14,9 @@ Bytes = TypeVar("Bytes", int, Ints)
 
 
 def to_sections(start: Ints, stop: Ints) -> tuple[Ints, Ints]:
-    """Each lifetime's first and one-past-last section. Two meet in sections just if they meet in steps."""
+    """Returns each lifetime as sections `[first, stop)`. Two share a section exactly if they share a step."""
     by_start, by_stop = start.argsort(), stop.argsort()
-    # A section closes at the first stop after a run of starts: name it by the starts so far.
+    # A section ends at the first stop after a run of starts, so the count of earlier starts identifies it.
     starts_before = start[by_start].searchsorted(stop[by_stop])
     closes = np.zeros(len(start) + 1, np.int64)
     closes[starts_before] = 1
@@ -24,7 +27,7 @@ def to_sections(start: Ints, stop: Ints) -> tuple[Ints, Ints]:
 
 
 def section_totals(first: Ints, stop: Ints, amount: Ints | int, sections: int) -> Ints:
-    """By section: the sum of `amount` over the spans that cover it."""
+    """Returns, for each section, the sum of `amount` over the spans that cover it."""
     change = np.zeros(sections + 1, np.int64)
     np.add.at(change, first, amount)
     np.subtract.at(change, stop, amount)
@@ -32,18 +35,18 @@ def section_totals(first: Ints, stop: Ints, amount: Ints | int, sections: int) -
 
 
 def span_totals(first: Ints, stop: Ints, amount: Floats | Bools) -> Floats:
-    """By span: the sum of `amount` over its sections."""
+    """Returns, for each span, the sum of `amount` over its sections."""
     before: Floats = np.append(0.0, amount.cumsum())
     return before[stop] - before[first]
 
 
 def group_starts(ascending: Ints, groups: int) -> Ints:
-    """Where each of the values `0..groups` begins in `ascending`."""
+    """Returns the index in `ascending` at which each value from 0 to `groups`, inclusive, begins."""
     return np.bincount(ascending + 1, minlength=groups + 1).cumsum()
 
 
 def merged_ranges(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The union of `ranges`, as ascending ranges that do not touch."""
+    """Returns the union of `ranges`, as ascending ranges that do not touch."""
     merged: list[tuple[int, int]] = []
     for lo, hi in sorted(ranges):
         if merged and lo <= merged[-1][1]:

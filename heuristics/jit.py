@@ -1,4 +1,4 @@
-"""The one place that holds numba's options. Kernels do not check bounds: Python validates first."""
+"""This module compiles kernels with numba. They do not check bounds, so Python validates their input."""
 
 import inspect
 import pickle
@@ -23,9 +23,9 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
-    """Compile `function` on first use, cached on disk and free of the GIL."""
-    # numba's cache only watches the function's own file. Its name must tell when a callee changes,
-    # or this file does, which decides the options and what an entry holds.
+    """Makes `function` a kernel: it is compiled on first use, is cached on disk, and releases the GIL."""
+    # numba's cache watches only the function's own file. A checksum in the function's name makes it
+    # also notice a change to a callee, or to this file, which sets the options and an entry's format.
     sources = b"".join(Path(file).read_bytes() for file in sorted(_files_called(function, {__file__})))
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
     try:
@@ -38,17 +38,17 @@ def kernel(function: Function) -> Function:
 
 
 def inline_kernel(function: Function) -> Function:
-    """Like `kernel`, for a function that allocates nothing and that only kernels call.
+    """Makes `function` an inline kernel, which only other kernels may call and which must not allocate.
 
-    Without reference counting, passing a tuple of arrays costs nothing; with it, a call pays two
-    atomic operations per array, which is more than most steps do.
+    It is compiled without reference counting, which would cost each call two atomic operations per
+    array passed. That is more than most of these functions spend on their own work.
     """
     options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True}
     return cast(Function, numba.njit(**options)(function))
 
 
 class _CheckedCacheFile:
-    """Wraps numba's cache files for one kernel, so that a damaged entry is compiled again.
+    """This wraps numba's cache files for one kernel, so that a damaged entry is compiled again.
 
     Each entry has a checksum, because damaged machine code may load well and then crash or answer wrongly.
     """
@@ -79,7 +79,7 @@ class _CheckedCacheFile:
 
 
 def _files_called(function: Callable[..., Any], files: set[str]) -> set[str]:
-    """The files of the steps that the function's module can call, directly or not."""
+    """Adds to `files` those of every kernel that the function's module can call, directly or not."""
     for value in list(function.__globals__.values()):
         if isinstance(value, Dispatcher) and (file := inspect.getfile(value.py_func)) not in files:
             files.add(file)

@@ -1,4 +1,4 @@
-"""The heuristics that users can ask for by name."""
+"""This module lists the heuristics that users can ask for by name, and defines the simplest ones."""
 
 from collections.abc import Mapping
 
@@ -17,19 +17,19 @@ _SKYLINE_RUNS = 32
 
 
 def first_fit(task: Task, fit: Fit = Fit.FIRST) -> Ints:
-    """Largest first, ties in the problem's order, each into the lowest gap that fits."""
+    """Runs first-fit decreasing: the largest buffer goes first, and ties keep the problem's order."""
     by_row = np.argsort(task.row)
     order = by_row[largest_first(task.packing.size[by_row])]
     return place_in_order(task.packing, order, fit, task.capacity).offsets
 
 
 def best_fit(task: Task) -> Ints:
-    """Largest first, each into the tightest gap that fits."""
+    """Runs best-fit decreasing: the largest buffer goes first, into the tightest gap that fits."""
     return first_fit(task, Fit.BEST)
 
 
 def skyline(task: Task) -> Ints:
-    """The best of a few reweighted skyline runs."""
+    """Returns the best of a few reweighted skyline runs or, if none fits, places what does, largest first."""
     packing = task.packing
     runs = skyline_runs(packing, task.bound, task.seed)
     best = next(runs).offsets

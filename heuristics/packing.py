@@ -1,4 +1,4 @@
-"""One pool's placement problem, as the arrays that every engine works on."""
+"""This module defines `Packing`: one pool's placement problem, as the arrays that every engine works on."""
 
 from typing import NamedTuple
 
@@ -12,12 +12,12 @@ NO_PAIRS = np.empty((0, 4), np.int64)
 
 
 class Shapes(NamedTuple):
-    """The boxes that each buffer holds. Boxes of different buffers never overlap in a plan."""
+    """Shapes are the boxes of sections × bytes that each buffer holds. No two may overlap in a plan."""
 
-    begin: Ints  # by buffer, and one more: its first box
+    begin: Ints  # by buffer: its first box; a last value ends the table
     first: Ints  # by box: first section
     stop: Ints  # by box: one past the last section
-    lo: Ints  # by box: from the buffer's offset
+    lo: Ints  # by box: it holds the bytes [lo, hi), counted from the buffer's offset
     hi: Ints
 
     @classmethod
@@ -25,24 +25,24 @@ class Shapes(NamedTuple):
         return cls(np.arange(len(size) + 1), first, stop, np.zeros(len(size), np.int64), size)
 
     def owners(self) -> Ints:
-        """By box: its buffer."""
+        """Returns the buffer that owns each box."""
         return np.repeat(np.arange(len(self.begin) - 1), np.diff(self.begin))
 
 
 class Separations(NamedTuple):
-    """Pairs whose difference of offsets, own minus partner's, is at most `below` or at least `above`.
+    """A separation keeps a buffer's offset minus its partner's at most `below` or at least `above`.
 
-    Each pair is listed under both of its buffers. Declared conflicts and hand-overs both become these.
+    Each is listed under both of its buffers. Declared conflicts and hand-overs both become separations.
     """
 
-    begin: Ints  # by buffer, and one more: its first entry
+    begin: Ints  # by buffer: its first entry; a last value ends the table
     partner: Ints
     below: Ints
     above: Ints
 
     @classmethod
     def of_pairs(cls, pairs: Ints, buffers: int) -> "Separations":
-        """`pairs` has the rows: buffer, partner, below, above."""
+        """Builds the table from rows of buffer, partner, below and above."""
         if not len(pairs):
             nothing = np.empty(0, np.int64)
             return cls(np.zeros(buffers + 1, np.int64), nothing, nothing, nothing)
@@ -51,7 +51,7 @@ class Separations(NamedTuple):
         return cls(group_starts(buffer, buffers), *entries)
 
     def pairs(self) -> Ints:
-        """The inverse of `of_pairs`."""
+        """Returns each separation once, as a row for `of_pairs`."""
         buffer = np.repeat(np.arange(len(self.begin) - 1), np.diff(self.begin))
         return np.column_stack([buffer, self.partner, self.below, self.above])[buffer < self.partner]
 
@@ -59,7 +59,7 @@ class Separations(NamedTuple):
         return self.partner[_entries(self.begin, buffers)[0]]
 
     def among(self, buffers: Ints) -> "Separations":
-        """Those between `buffers`, which ascend, numbered by position there."""
+        """Returns the separations between `buffers`, which must ascend, renumbered by position there."""
         entries, counts = _entries(self.begin, buffers)
         kept = np.isin(self.partner[entries], buffers)
         begin = group_starts(np.repeat(np.arange(len(buffers)), counts)[kept], len(buffers))
@@ -70,16 +70,16 @@ class Separations(NamedTuple):
 
 
 class Packing(NamedTuple):
-    """Buffers in ascending order of `first`, none of them empty.
+    """A packing is the non-empty buffers of one pool, in ascending order of `first`, with their rules.
 
-    `first`, `stop` and `padded_size` are the bounding box around a buffer's `shapes`. An engine that places
-    bounding boxes gives valid plans, but can only prove things where every buffer fills its own.
+    `first`, `stop` and `padded_size` give the bounding box around a buffer's `shapes`. An engine that places
+    bounding boxes gives valid plans, but its proofs hold only if every buffer fills its bounding box.
     """
 
     first: Ints  # by buffer: first section
     stop: Ints  # by buffer: one past the last section
-    padded_size: Ints  # by buffer: with the padding that nothing else could use
-    size: Ints  # by buffer: without it; the pool must hold offset + size
+    padded_size: Ints  # by buffer: its size with the padding that no other buffer could use
+    size: Ints  # by buffer: its size without that padding; the pool must hold offset + size
     alignment: Ints  # by buffer: offset % alignment == phase
     phase: Ints
     pin: Ints  # by buffer: its fixed offset, or NONE
@@ -96,11 +96,11 @@ class Packing(NamedTuple):
         return cls(first, stop, size, size, ones, zeros, pin, reserved, int(stop.max()), shapes, separations)
 
     def top(self, offsets: Ints) -> int:
-        """The pool size that `offsets` need."""
+        """Returns the highest end of any placed buffer, which is the pool size that `offsets` need."""
         return int((offsets + self.size).max(initial=0, where=offsets != NONE))
 
     def room_below(self, top: int) -> int:
-        """The units under `top` that are not reserved."""
+        """Returns how many units below `top` are not reserved."""
         return top - int(np.diff(self.reserved.clip(max=top)).sum())
 
     def components(self) -> Ints:
@@ -119,7 +119,7 @@ class Packing(NamedTuple):
         return self._replace(shapes=Shapes.solid(self.first, self.stop, self.padded_size))
 
     def take(self, buffers: Ints) -> "Packing":
-        """Some of the buffers, in ascending order, with only the sections that they need."""
+        """Returns the packing of just `buffers`, which must ascend, with only the sections that they need."""
         if len(buffers) == len(self.padded_size):
             return self
         boxes, counts = _entries(self.shapes.begin, buffers)
@@ -129,27 +129,20 @@ class Packing(NamedTuple):
         else:  # Bounding boxes and boxes must share one numbering.
             ends = [np.unique(np.concatenate(ends)).searchsorted(end) for end in ends]
         first, stop, box_first, box_stop = ends
+        lo, hi = self.shapes.lo[boxes], self.shapes.hi[boxes]
+        by_buffer = "padded_size", "size", "alignment", "phase", "pin"
         return self._replace(
-            **{
-                key: getattr(self, key)[buffers]
-                for key in ("padded_size", "size", "alignment", "phase", "pin")
-            },
+            **{key: getattr(self, key)[buffers] for key in by_buffer},
             first=first,
             stop=stop,
             sections=int(stop.max()),
-            shapes=Shapes(
-                np.append(0, counts.cumsum()),
-                box_first,
-                box_stop,
-                self.shapes.lo[boxes],
-                self.shapes.hi[boxes],
-            ),
+            shapes=Shapes(np.append(0, counts.cumsum()), box_first, box_stop, lo, hi),
             separations=self.separations.among(buffers),
         )
 
 
 def _entries(begin: Ints, buffers: Ints) -> tuple[Ints, Ints]:
-    """The positions of these buffers' entries in a table that `begin` divides, and how many each has."""
+    """Returns the indices of these buffers' entries in a table that `begin` divides, and each one's count."""
     counts = begin[buffers + 1] - begin[buffers]
     return np.repeat(begin[buffers + 1] - counts.cumsum(), counts) + np.arange(counts.sum()), counts
 
@@ -162,7 +155,7 @@ def aligned(packing: Packing, buffer: int, level: int) -> int:
 
 @inline_kernel
 def lowest_allowed(packing: Packing, offsets: Ints, buffer: int, level: int) -> int:
-    """The first aligned offset from `level` up that clears reserved ranges and placed partners."""
+    """Returns the lowest aligned offset from `level` up that respects reserved ranges and separations."""
     reserved, separations = packing.reserved, packing.separations
     while True:
         level = tried = aligned(packing, buffer, level)

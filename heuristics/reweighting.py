@@ -1,4 +1,7 @@
-"""Greedy runs that learn from their overflow: each rerun favours what stuck out the last time."""
+"""This module repeats a greedy placement, each time giving priority to what overflowed the time before.
+
+That is squeaky-wheel optimisation (Joslin and Clements, "'Squeaky Wheel' Optimization", 1999).
+"""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -12,17 +15,16 @@ from memplan.heuristics.intervals import section_totals, span_totals
 from memplan.heuristics.packing import Packing
 from memplan.heuristics.skyline import place_on_skyline
 
-_OVERHEAD = 60_000
-"""The work that one run's Python and NumPy calls amount to, whatever its size."""
+_OVERHEAD, _PER_BUFFER = 60_000, 60
+"""The Python and NumPy calls around one run count as this much work: a fixed part, and a part per buffer."""
 
-_PER_BUFFER = 60
 _RUNS_PER_SETTLING = 4
 
 
 def skyline_runs(
     packing: Packing, goal: int, seed: int, stream: int = 0, checkpoint: Checkpoint = no_checkpoint
 ) -> Iterator[Placed]:
-    """Endless skyline plans: fixed priorities first, then reweighted ones. Two streams open differently."""
+    """Yields skyline plans without end. Sections that overflow `goal` gain weight for the next run."""
     first, stop = packing.first, packing.stop
     length, size = (stop - first).astype(float), packing.padded_size.astype(float)
 
@@ -30,6 +32,7 @@ def skyline_runs(
         offsets, work = place_on_skyline(packing, priority, checkpoint=checkpoint)
         return Placed(offsets, work + _OVERHEAD + _PER_BUFFER * len(offsets))
 
+    # The first runs use fixed priorities, which differ between odd and even streams.
     yield run(length + size / (size.max() + 1) if stream % 2 else length * size)
     load = section_totals(first, stop, packing.padded_size, packing.sections)
     tightness = load / load.max()
@@ -52,7 +55,7 @@ def skyline_runs(
 def first_fit_runs(
     packing: Packing, goal: int, seed: int, stream: int = 0, checkpoint: Checkpoint = no_checkpoint
 ) -> Iterator[Placed]:
-    """Endless first-fit plans, for exact shapes and separations. What ends above `goal` moves forward."""
+    """Yields first-fit plans without end. Buffers that end above `goal` move forward in the next order."""
     size, length = packing.padded_size.astype(float), packing.stop - packing.first
     earliest, latest = np.linspace(2, 1, len(size)), np.linspace(1, 2, len(size))
     openings = (size * length**0.1, earliest, size * length) if stream % 2 else (size, latest)
@@ -71,7 +74,7 @@ def first_fit_runs(
 
 
 def settled_runs(packing: Packing, runs: Iterator[Placed], checkpoint: Checkpoint) -> Iterator[Placed]:
-    """`runs`, and after every few, what the best of them settles into."""
+    """Yields `runs` and, after every few, the plans that come from compacting the best of those few."""
     while True:
         batch = []
         for placed in islice(runs, _RUNS_PER_SETTLING):
@@ -81,9 +84,9 @@ def settled_runs(packing: Packing, runs: Iterator[Placed], checkpoint: Checkpoin
 
 
 def _settling(packing: Packing, offsets: Ints, checkpoint: Checkpoint) -> Iterator[Placed]:
-    """Turn a plan upside down and let each buffer drop into the lowest gap, for as long as that helps.
+    """Turns a plan upside down and drops each buffer into the lowest gap, for as long as the top falls.
 
-    For bare rectangles the top cannot rise, and the gaps that a skyline leaves get filled.
+    With plain rectangles the top cannot rise, and the gaps that a skyline leaves get filled.
     """
     top = UNLIMITED
     while packing.top(offsets) < top:
@@ -95,7 +98,7 @@ def _settling(packing: Packing, offsets: Ints, checkpoint: Checkpoint) -> Iterat
 
 
 def weighted_length(packing: Packing, weight: Floats) -> Floats:
-    """By buffer: the summed weight of its sections, with ties going to the longer."""
+    """Returns the total weight of each buffer's sections, plus a little so that the longer wins a tie."""
     return span_totals(packing.first, packing.stop, weight) + 1e-12 * (packing.stop - packing.first)
 
 
@@ -104,6 +107,6 @@ def largest_first(key: Ints | Floats) -> Ints:
 
 
 def from_hints(packing: Packing, hints: Ints) -> Placed:
-    """Keep each hint that is free, lowest first, and fit the other buffers around them."""
+    """Places each buffer at its hint if that is free, lowest first, and fits the others around them."""
     order = np.lexsort((-packing.padded_size, hints, hints == NONE))
     return place_in_order(packing, order, preferred=hints)

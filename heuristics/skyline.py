@@ -1,7 +1,10 @@
-"""The skyline greedy, in about n log n.
+"""This module is the skyline heuristic for strip packing, which takes about n log n time.
 
-Walk to a valley of the skyline. Put in the buffer of highest priority that lies wholly inside it;
-if there is none, raise the valley to its lower wall. Buffers are placed as their bounding boxes.
+The skyline is the height filled so far in each section. A segment is a level run of it, and a valley is a
+segment below both its neighbours, or walls. The heuristic walks to a valley and puts in the buffer of highest
+priority that lies wholly inside it. If there is none, it raises the valley to its lower wall. Buffers are
+placed as their bounding boxes. See Burke, Kendall and Whitwell, "A New Placement Heuristic for the Orthogonal
+Stock-Cutting Problem", 2004.
 """
 
 from typing import NamedTuple
@@ -16,31 +19,33 @@ from memplan.heuristics.jit import inline_kernel, kernel
 from memplan.heuristics.packing import Packing, aligned, lowest_allowed
 
 _TRIES = 32
-"""How many blocked buffers a valley considers before it rises."""
+"""A valley rises once this many of its buffers were blocked by pins, reserved ranges or separations."""
 
 _SLICE = 20_000_000
-"""Work between returns to Python, where Ctrl-C is noticed."""
+"""The kernel returns to Python, where Ctrl-C is noticed, after this much work."""
+
+_WORK_PER_VALLEY, _WORK_PER_NODE, _WORK_TO_COVER_PIN, _MAX_WORK_TO_FIND_PIN = 20, 4, 100, 150
 
 
 class _Skyline(NamedTuple):
-    """Level segments of sections."""
+    """The skyline is stored as a doubly linked list of segments."""
 
-    height: Ints  # by a segment's first section
-    stop_of: Ints  # by a segment's first section
-    first_of: Ints  # by a segment's stop section
+    height: Ints  # by a segment's first section: its height
+    stop_of: Ints  # by a segment's first section: one past its last
+    first_of: Ints  # by a segment's stop section: its first
 
 
 class _Pins(NamedTuple):
-    """A binary tree over the pinned buffers, in order of offset."""
+    """This is a binary tree of bounding boxes over the pinned buffers, which are in order of offset."""
 
     buffer: Ints  # by leaf
     box: Ints  # by node: first, stop, lo and hi of the box around the pins below it
 
 
 class _Waiting(NamedTuple):
-    """A binary tree over the buffers still to place, which are in order of first section."""
+    """This is a binary tree over the unplaced buffers, which are in order of first section."""
 
-    least_stop: Ints  # by node
+    least_stop: Ints  # by node: the earliest stop section below it
     priority: Floats  # by node: the greatest below it
     from_section: Ints  # by section: the first buffer that starts there or later
     stack: Ints  # scratch
@@ -50,7 +55,7 @@ class _Waiting(NamedTuple):
 def place_on_skyline(
     packing: Packing, priority: Floats, capacity: int = UNLIMITED, checkpoint: Checkpoint = no_checkpoint
 ) -> Placed:
-    """Place the buffers whose `priority` is 0 or more, and that find room under `capacity`."""
+    """Places the buffers whose `priority` is 0 or more, leaving out those with no room under `capacity`."""
     leaves = 1 << (len(priority) - 1).bit_length()
     waiting = _Waiting(
         least_stop=np.full(2 * leaves, UNLIMITED),
@@ -98,7 +103,7 @@ def _fill(
     first: int,
     offsets: Ints,
 ) -> tuple[int, int]:
-    """Continue from the segment at `first`, or begin if it is NONE. Returns where to go on, and the work."""
+    """Fills valleys from the segment at `first` (NONE to begin). Returns where to resume, and the work."""
     work = 1
     if first == NONE:
         _enlist(packing, waiting, priority)
@@ -110,21 +115,16 @@ def _fill(
         if pin != NONE:
             top = packing.pin[pin] + packing.padded_size[pin]
             first = _cover(skyline, first, max(first, packing.first[pin]), min(stop, packing.stop[pin]), top)
-            work += 100
+            work += _WORK_TO_COVER_PIN
             continue
         buffer, level, spent = _choose(packing, waiting, priority, pins, offsets, first, stop, floor)
-        work += 20 + spent
+        work += _WORK_PER_VALLEY + spent
         if buffer == NONE:
             skyline.height[first] = min(wall, level)
         elif level + packing.size[buffer] <= capacity:
             offsets[buffer] = level
-            first = _cover(
-                skyline,
-                first,
-                packing.first[buffer],
-                packing.stop[buffer],
-                level + packing.padded_size[buffer],
-            )
+            top = level + packing.padded_size[buffer]
+            first = _cover(skyline, first, packing.first[buffer], packing.stop[buffer], top)
     return (first if waiting.priority[1] >= 0 else NONE), work
 
 
@@ -139,14 +139,14 @@ def _choose(
     stop: int,
     floor: int,
 ) -> tuple[int, int, int]:
-    """Take the best buffer that can rest on the floor: the buffer, its offset and the work.
+    """Takes the best buffer that can rest on the valley's floor. Returns it, its offset and the work.
 
-    If there is none: NONE, and the level at which a blocked buffer should be looked at again.
+    If none can, it returns NONE and the level at which a blocked buffer should be tried again.
     """
     chosen, level, blocked, work = NONE, UNLIMITED, 0, 0
     while chosen == NONE and blocked < _TRIES:
         buffer, visits = _best_inside(waiting, first, stop)
-        work += len(packing.reserved) + 4 * visits + min(len(pins.buffer), 150)
+        work += len(packing.reserved) + _WORK_PER_NODE * visits + min(len(pins.buffer), _MAX_WORK_TO_FIND_PIN)
         if buffer == NONE:
             break
         _update(waiting, buffer, UNLIMITED, -1.0)
@@ -167,7 +167,7 @@ def _choose(
 
 @inline_kernel
 def _pin_in_the_way(pins: _Pins, first: int, stop: int, lo: int, hi: int) -> int:
-    """The lowest pinned buffer that overlaps this box, or NONE."""
+    """Returns the lowest pinned buffer that overlaps this box, or NONE."""
     box, node = pins.box, 1
     while node:
         if box[node, 0] < stop and first < box[node, 1] and box[node, 2] < hi and lo < box[node, 3]:
@@ -175,7 +175,7 @@ def _pin_in_the_way(pins: _Pins, first: int, stop: int, lo: int, hi: int) -> int
                 return int(pins.buffer[node - len(box) // 2])
             node *= 2
         else:
-            while node & 1:
+            while node & 1:  # Climb to the next subtree on the right.
                 node >>= 1
             node += node > 0
     return NONE
@@ -183,7 +183,7 @@ def _pin_in_the_way(pins: _Pins, first: int, stop: int, lo: int, hi: int) -> int
 
 @inline_kernel
 def _descend(skyline: _Skyline, first: int) -> tuple[int, int]:
-    """Walk downhill, merging level neighbours. Returns the valley's first section and its lower wall."""
+    """Walks downhill, merging level segments. Returns a valley's first section and its lower wall."""
     sections = len(skyline.height) - 1
     while True:
         stop, floor = skyline.stop_of[first], skyline.height[first]
@@ -204,7 +204,7 @@ def _descend(skyline: _Skyline, first: int) -> tuple[int, int]:
 
 @inline_kernel
 def _cover(skyline: _Skyline, valley: int, first: int, stop: int, top: int) -> int:
-    """Raise `[first, stop)` within `valley` to `top`."""
+    """Raises the sections `[first, stop)` of the segment at `valley` to `top`, and returns `first`."""
     valley_stop, floor = skyline.stop_of[valley], skyline.height[valley]
     if valley < first:
         _set_segment(skyline, valley, first, floor)
@@ -221,6 +221,7 @@ def _set_segment(skyline: _Skyline, first: int, stop: int, height: int) -> int:
 
 @inline_kernel
 def _enlist(packing: Packing, waiting: _Waiting, priority: Floats) -> None:
+    """Builds the tree of waiting buffers from all that are not pinned or left out."""
     leaves = len(waiting.priority) // 2
     for buffer in range(len(priority)):
         if packing.pin[buffer] == NONE and priority[buffer] >= 0:
@@ -242,7 +243,7 @@ def _update(waiting: _Waiting, buffer: int, stop: int, priority: float) -> None:
 
 @inline_kernel
 def _best_inside(waiting: _Waiting, first: int, stop: int) -> tuple[int, int]:
-    """The waiting buffer of highest priority within `[first, stop)`, and the nodes visited."""
+    """Returns the waiting buffer of highest priority within `[first, stop)`, and the count of nodes read."""
     leaves, stack, depth = len(waiting.priority) // 2, waiting.stack, 0
     left, right = leaves + waiting.from_section[first], leaves + waiting.from_section[stop]
     while left < right:

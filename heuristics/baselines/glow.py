@@ -1,4 +1,4 @@
-"""Glow's allocator for activations: first-fit in three orders, of which it keeps the best."""
+"""This module follows Glow's `MemoryAllocator`, which runs first fit in three orders and keeps the best."""
 
 from typing import NamedTuple
 
@@ -14,11 +14,11 @@ from memplan.heuristics.packing import Packing
 from memplan.heuristics.task import Task
 
 _SLICE = 100_000
-"""Buffers ordered between returns to Python, where Ctrl-C is noticed."""
+"""The kernel returns to Python, where Ctrl-C is noticed, after ordering this many buffers."""
 
 
 def glow(task: Task) -> Ints:
-    """The best of Glow's three orders. It stops at one that meets the bound."""
+    """Returns the best plan of Glow's three orders, stopping early at one that meets the bound."""
     best = glow_by_size(task)
     for heuristic in glow_by_lifetime, glow_in_order:
         if shortfall(task.packing, best) <= (0, task.bound) or task.expired():
@@ -28,19 +28,19 @@ def glow(task: Task) -> Ints:
 
 
 def glow_by_size(task: Task) -> Ints:
-    """Where the most unplaced bytes are live, the largest buffer goes next; ties to the longer-lived."""
+    """Places next the largest buffer where the most unplaced bytes are live. The longer-lived wins a tie."""
     preference = np.lexsort((task.row, task.start, ~_lifetimes(task), -task.packing.padded_size))
     return _first_fit(task, busiest_first(task.packing, preference))
 
 
 def glow_by_lifetime(task: Task) -> Ints:
-    """Where the most unplaced bytes are live, the longest-lived buffer goes next; ties to the larger."""
+    """Places next the longest-lived buffer where the most unplaced bytes are live. The larger wins a tie."""
     preference = np.lexsort((task.row, task.start, -task.packing.padded_size, ~_lifetimes(task)))
     return _first_fit(task, busiest_first(task.packing, preference))
 
 
 def glow_in_order(task: Task) -> Ints:
-    """In order of allocation."""
+    """Places the buffers in the order in which their lifetimes start."""
     return _first_fit(task, np.lexsort((task.row, task.start)))
 
 
@@ -49,12 +49,12 @@ def _first_fit(task: Task, order: Ints) -> Ints:
 
 
 def _lifetimes(task: Task) -> NDArray[np.uint64]:
-    """Unsigned, since a lifetime can span all of int64."""
+    """Returns the length of each lifetime. It is unsigned, since a lifetime can span all of int64."""
     return (task.stop - task.start).view(np.uint64)
 
 
 class _Unplaced(NamedTuple):
-    """A segment tree over sections. Buffers are numbered by preference, and listed at the nodes they span."""
+    """This segment tree over sections lists each buffer, numbered by preference, at the nodes it spans."""
 
     first: Ints  # by buffer
     stop: Ints
@@ -68,7 +68,7 @@ class _Unplaced(NamedTuple):
 
 
 def busiest_first(packing: Packing, preference: Ints) -> Ints:
-    """Again and again, the most preferred buffer in the first section with the most unplaced bytes."""
+    """Orders the buffers by always taking the most preferred from the section with most unplaced bytes."""
     first, stop, size = packing.first[preference], packing.stop[preference], packing.padded_size[preference]
     height = (packing.sections - 1).bit_length()
     highest = np.zeros(2 << height, np.int64)
@@ -97,7 +97,7 @@ def _build(tree: _Unplaced) -> None:
     for node in range(len(tree.head) // 2 - 1, 0, -1):
         _refresh(tree, node)
     entry = 0
-    for buffer in range(len(tree.size) - 1, -1, -1):  # The last one listed comes first.
+    for buffer in range(len(tree.size) - 1, -1, -1):  # Each entry goes to the front of its list.
         for index in range(_spanned_nodes(tree, buffer)):
             tree.entries[entry, 0], tree.entries[entry, 1] = buffer, tree.head[tree.nodes[index]]
             tree.head[tree.nodes[index]] = entry
@@ -130,7 +130,7 @@ def _refresh(tree: _Unplaced, node: int) -> None:
 
 @inline_kernel
 def _first_untaken(tree: _Unplaced, node: int) -> int:
-    """The most preferred buffer still listed at `node`, or one past the last buffer."""
+    """Returns the most preferred buffer still listed at `node`, or one past the last buffer."""
     while tree.head[node] != NONE:
         buffer: int = tree.entries[tree.head[node], 0]
         if not tree.taken[buffer]:
@@ -141,7 +141,7 @@ def _first_untaken(tree: _Unplaced, node: int) -> int:
 
 @inline_kernel
 def _spanned_nodes(tree: _Unplaced, buffer: int) -> int:
-    """Fill `nodes` with the fewest that cover the buffer's sections, and return how many."""
+    """Fills `nodes` with the fewest nodes that cover the buffer's sections, and returns how many."""
     leaves = len(tree.head) // 2
     left, right, count = leaves + tree.first[buffer], leaves + tree.stop[buffer], 0
     while left < right:

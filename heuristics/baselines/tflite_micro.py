@@ -1,4 +1,4 @@
-"""The greedy memory planner of TensorFlow Lite Micro."""
+"""This module follows the `GreedyMemoryPlanner` of TensorFlow Lite Micro."""
 
 import numpy as np
 
@@ -8,6 +8,6 @@ from memplan.heuristics.task import Task
 
 
 def tflite_micro(task: Task) -> Ints:
-    """Largest first, ties to the later buffer, each into the lowest gap that fits."""
+    """Runs first-fit decreasing. Of two buffers of one size, the later in the problem goes first."""
     order = np.lexsort((task.row, task.packing.padded_size))[::-1]
     return place_in_order(task.packing, order, Fit.FIRST, task.capacity).offsets

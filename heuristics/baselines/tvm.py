@@ -1,4 +1,4 @@
-"""The three algorithms of TVM's Unified Static Memory Planner."""
+"""This module follows the three algorithms of TVM's Unified Static Memory Planner (USMP)."""
 
 import numpy as np
 
@@ -14,18 +14,18 @@ _CLIMB_WORK = 2_000_000_000
 
 
 def greedy_by_size(task: Task) -> Ints:
-    """Largest first, then most conflicts, each above everything that it meets."""
+    """Stacks each buffer above all that it conflicts with, in descending order of size, then of conflicts."""
     return place_in_order(task.packing, _by_size(task), Fit.ON_TOP, task.capacity).offsets
 
 
 def greedy_by_conflicts(task: Task) -> Ints:
-    """Most conflicts first, then largest, each above everything that it meets."""
+    """Stacks each buffer above all that it conflicts with, in descending order of conflicts, then of size."""
     order = _descending(task, task.conflicts(), task.packing.size)
     return place_in_order(task.packing, order, Fit.ON_TOP, task.capacity).offsets
 
 
 def hill_climb(task: Task) -> Ints:
-    """First-fit by size, then rounds that each swap two buffers that come before one at the top.
+    """Improves on first-fit decreasing by hill climbing: each round swaps two buffers in the order.
 
     Unlike TVM's, it returns the best plan seen, not the last one accepted.
     """
@@ -51,7 +51,7 @@ def hill_climb(task: Task) -> Ints:
 
 
 def conflict_counts(packing: Packing) -> Ints:
-    """By buffer: how many others it conflicts with, by overlapping lifetime or by declaration."""
+    """Returns how many others each buffer conflicts with, by overlapping lifetime or by declaration."""
     first, stop = packing.first, packing.stop
     overlapping = first.searchsorted(stop) - np.sort(stop).searchsorted(first, side="right") - 1
     one, other = np.unique(packing.separations.pairs()[:, :2], axis=0).T
@@ -64,7 +64,7 @@ def _by_size(task: Task) -> Ints:
 
 
 def _descending(task: Task, major: Ints, minor: Ints) -> Ints:
-    """The buffers by `major`, then `minor`, then name, all descending."""
+    """Returns the buffers sorted by `major`, then `minor`, then name, all descending."""
     names = task.names()
     by_name = np.array(sorted(range(len(names)), key=names.__getitem__))
     return by_name[np.lexsort((minor[by_name], major[by_name]))[::-1]]
@@ -73,7 +73,7 @@ def _descending(task: Task, major: Ints, minor: Ints) -> Ints:
 def _swap_below_the_top(
     packing: Packing, order: Ints, offsets: Ints, rng: np.random.Generator
 ) -> Ints | None:
-    """Swap an earlier neighbour of a topmost buffer with another, or with a neighbour's earlier neighbour."""
+    """Returns `order` with an earlier neighbour of a topmost buffer swapped with one nearby, or None."""
     topmost = np.flatnonzero((offsets != NONE) & (offsets + packing.size == packing.top(offsets)))
     if not len(topmost):
         return None
@@ -95,6 +95,7 @@ def _swap_below_the_top(
 
 
 def _neighbours(packing: Packing, buffer: int) -> Bools:
+    """Returns a mask of the buffers that conflict with `buffer`."""
     separations = packing.separations
     meets: Bools = (packing.first < packing.stop[buffer]) & (packing.stop > packing.first[buffer])
     meets[separations.partner[separations.begin[buffer] : separations.begin[buffer + 1]]] = True

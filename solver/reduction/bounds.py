@@ -1,4 +1,4 @@
-"""Lower bounds on one pool's size, each with the buffers that prove it."""
+"""This module computes lower bounds on one pool's size, each with the buffers that prove it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,26 +12,26 @@ from memplan.heuristics.packing import Packing
 from memplan.solver.reduction.handovers import shared_bytes
 from memplan.solver.reduction.pool import Reduction
 
-_SECTIONS_REFINED = 16
+_SECTIONS_REFINED = 16  # Padding can make a section other than the fullest give the best bound.
 _CLIQUE_SEEDS = 200
 
 
 class Bound(NamedTuple):
     top: int
-    """In the reduction's units."""
+    """No plan has a lower top than this, in the reduction's units."""
     section: int = NONE
-    """The section whose live buffers need that much, or NONE if `buffers` do."""
+    """The buffers live in this section need that much. If it is NONE, `buffers` do."""
     buffers: tuple[int, ...] = ()
 
 
 def lower_bound(reduction: Reduction) -> Bound:
-    """The strongest bound, lifted to the highest top that rounds to the same pool size."""
+    """Returns the strongest bound, raised to the highest top that rounds to the same pool size."""
     best = max(_bounds(reduction), key=lambda bound: bound.top)
     return best._replace(top=reduction.highest_equal(best.top))
 
 
 def section_loads(reduction: Reduction) -> Ints:
-    """By section: the fewest units that its live buffers can occupy."""
+    """Returns, for each section, a lower bound on the units that its live buffers occupy."""
     packing, shapes = reduction.packing, reduction.packing.shapes
     load = section_totals(shapes.first, shapes.stop, shapes.hi - shapes.lo, packing.sections)
     if len(reduction.handovers):
@@ -49,7 +49,7 @@ def _bounds(reduction: Reduction) -> Iterator[Bound]:
 
 
 def _heaviest_sections(packing: Packing, load: Ints) -> Iterator[Bound]:
-    """The load, less the padding that the topmost buffer may leave out, plus what is reserved below."""
+    """Yields a bound per full section: its load plus reserved ranges, less the top buffer's padding."""
     padding = packing.padded_size - packing.size
     sections = [int(load.argmax())]
     if padded := np.count_nonzero(padding):
@@ -64,12 +64,16 @@ def _heaviest_sections(packing: Packing, load: Ints) -> Iterator[Bound]:
 
 
 def _heavy_clique(reduction: Reduction) -> Bound:
-    """Grow sets of buffers that all conflict with each other, largest first, from promising seeds."""
+    """Returns the bound from a set of buffers that all conflict with each other, so must be stacked.
+
+    This is the greedy clique heuristic (Johnson, "Approximation Algorithms for Combinatorial Problems",
+    1974), here by weight: from each promising seed, add the largest buffer that conflicts with all those so
+    far.
+    """
     packing = reduction.packing
     pairs = packing.separations.pairs()
-    whole = (pairs[:, 2] <= -packing.padded_size[pairs[:, 0]]) & (
-        pairs[:, 3] >= packing.padded_size[pairs[:, 1]]
-    )
+    buffer_size, partner_size = packing.padded_size[pairs[:, :2]].T
+    whole = (pairs[:, 2] <= -buffer_size) & (pairs[:, 3] >= partner_size)  # Others may share some bytes.
     constant = reduction.problem.columns.read_only[reduction.rows]
     partners: dict[int, set[int]] = defaultdict(set)
     for a, b in pairs[whole & ~constant[pairs[:, :2]].any(axis=1), :2].tolist():
@@ -89,6 +93,6 @@ def _heavy_clique(reduction: Reduction) -> Bound:
     heaviest = max(
         map(grow, seeds[:_CLIQUE_SEEDS]), key=lambda clique: sum(size[b] for b in clique), default=[]
     )
-    clique = [*heaviest, *constant.nonzero()[0].tolist()]
+    clique = [*heaviest, *constant.nonzero()[0].tolist()]  # A constant conflicts with every buffer.
     padding = (packing.padded_size - packing.size)[clique].max(initial=0)
     return Bound(int(packing.padded_size[clique].sum() - padding), buffers=tuple(clique))

@@ -1,7 +1,8 @@
-"""Three ways to treat `in_place` and `overlaps`: exactly, by fusing, and as a discount on the load.
+"""This module handles hand-overs: as a discount on the load, as separations, or by fusing buffers.
 
-A hand-over is a row of: output, input, and the least and most that input offset - output offset
-may be for the two to share bytes. It acts in one section: the output's first and the input's last.
+A hand-over (`in_place` or `overlaps`) is a row of output, input, least and most. The two buffers may share
+bytes if the input's offset minus the output's is from least to most. They are live together in only one
+section, the output's first and the input's last.
 """
 
 from collections import defaultdict
@@ -15,23 +16,23 @@ from memplan.heuristics.packing import Packing, Separations, Shapes
 
 
 def shared_bytes(packing: Packing, handovers: Ints) -> Ints:
-    """By buffer: at most how many bytes of its first section it can share with its inputs."""
+    """Returns, for each buffer, the most that it can share with its inputs in its first section."""
     output, source, least, most = handovers.T
-    distance = np.clip(0, least, most)
-    overlap = np.minimum(packing.padded_size[output], distance + packing.padded_size[source]) - np.maximum(
-        distance, 0
-    )
-    shared = np.zeros(len(packing.padded_size), np.int64)
+    distance = np.clip(0, least, most)  # The allowed distance nearest to 0 overlaps the most.
+    size = packing.padded_size
+    overlap = np.minimum(size[output], distance + size[source]) - np.maximum(distance, 0)
+    shared = np.zeros(len(size), np.int64)
     np.add.at(shared, output, np.maximum(overlap, 0))
-    return np.minimum(shared, packing.padded_size)
+    return np.minimum(shared, size)
 
 
 def split_handovers(packing: Packing, handovers: Ints, max_pairs: int) -> tuple[Packing, bool]:
-    """Restate hand-overs as separations. Also says whether `max_pairs` let it keep all of them.
+    """Restates hand-overs as separations. Returns the new packing, and whether it has all the hand-overs.
 
-    A section with hand-overs is split into parts: inputs hold only the first, outputs only the last,
-    and a buffer that is both gets a part between. Bystanders span them all. The pairs that no longer
-    meet are then kept apart by separations, with holes where a hand-over allows it.
+    A section with hand-overs is split into parts. Inputs hold only the first, outputs only the last, a buffer
+    that is both gets a part between, and other buffers span them all. The pairs that no longer meet are kept
+    apart by separations, with holes where a hand-over allows. That takes a separation per pair, so past about
+    `max_pairs`, the most crowded sections drop the hand-overs of their smallest outputs.
     """
     by_section: dict[int, list[list[int]]] = defaultdict(list)
     largest_first = handovers[np.argsort(-packing.padded_size[handovers[:, 0]], kind="stable")]
@@ -83,6 +84,7 @@ def _boxes_at(shapes: Shapes, buffer: int, section: int) -> list[int]:
 def _separations(
     shapes: Shapes, groups: Sequence[Sequence[int]], live: dict[int, list[int]], handovers: list[list[int]]
 ) -> Iterator[list[int]]:
+    """Yields separations that forbid buffers of different groups to overlap, except as hand-overs allow."""
     allowed: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
     for output, source, least, most in handovers:
         allowed[source, output].append((least, most))
@@ -98,7 +100,7 @@ def _separations(
 
 
 def fuse_in_place(packing: Packing, handovers: Ints) -> tuple[Packing, Ints]:
-    """Decide in-place hand-overs for good: each chain of equal-sized buffers becomes one bounding box.
+    """Commits to in-place hand-overs, so that each chain of equal-sized buffers becomes one bounding box.
 
     Returns the packing of bounding boxes, and each buffer's position in it.
     """
@@ -119,7 +121,7 @@ def fuse_in_place(packing: Packing, handovers: Ints) -> tuple[Packing, Ints]:
 
 
 def _chain_heads(packing: Packing, pairs: Ints) -> Ints:
-    """By buffer: the earliest buffer of its chain, in which only neighbours are ever live together."""
+    """Returns the earliest buffer of each buffer's chain. In a chain, only neighbours are live together."""
     head = list(range(len(packing.padded_size)))
     first = packing.first.tolist()
     busy: set[tuple[int, int]] = set()  # A buffer takes part in one hand-over per section.

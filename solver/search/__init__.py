@@ -1,1 +1,1 @@
-"""The exact valley search: fills the valleys of a skyline, with backjumping and restarts."""
+"""This package is the exact search, which fills the valleys of a skyline. Start reading at `kernel.py`."""

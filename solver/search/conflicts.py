@@ -1,6 +1,7 @@
-"""Which sections a failure depends on, and what the search learns from it.
+"""This module keeps the conflict sets for backjumping, and the failure counts that guide branching.
 
-The current failure's sections are the bit set in the last row of `conflict_sets`.
+A conflict set is a bit set of the sections that a failure depends on. The current failure's set is the last
+row of `Search.conflict_sets`.
 """
 
 from memplan.heuristics.jit import inline_kernel
@@ -12,7 +13,7 @@ _ACTIVITY_PER_FAILURE = 0.02
 
 @inline_kernel
 def note_failure(layout: Layout, search: Search, section: int, level: int) -> None:
-    """Branch on this section sooner, and place sooner those of its buffers pushed to `level` or higher."""
+    """Counts a failure for the section and its buffers pushed to `level` or higher, so they go sooner."""
     search.weight[section] += 1
     for index in range(gather_meeting(layout, search, section, section + 1)):
         if search.lowest[search.gathered[index]] >= level:
@@ -21,7 +22,10 @@ def note_failure(layout: Layout, search: Search, section: int, level: int) -> No
 
 @inline_kernel
 def set_overload_conflict(search: Search, section: int, level: int) -> None:
-    """What must sit at `level` or higher reaches the nearest such floor on one side or the other."""
+    """Sets the conflict set to an overloaded section and, on each side, the nearest floor at `level` or up.
+
+    A buffer that must sit that high is live over one of those two floors.
+    """
     set_conflict(search, section, section + 1)
     left = right = section
     while left and search.crossing[left - 1] and search.floor[left] < level:

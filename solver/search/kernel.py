@@ -1,9 +1,10 @@
-"""The valley search's kernel.
+"""This module is the main loop of the exact search, a depth-first search over the valleys of a skyline.
 
-Any plan can sink until each buffer rests on another, or on the next offset that it is allowed. So
-in a valley of the skyline, a buffer either sits on the floor or is banned from it, and a valley
-with nothing left to sit there rises. Each failure names the sections that caused it, and the search
-jumps back past the decisions that touched none of them.
+Any plan can be lowered until each buffer rests on another, or on the next offset that it is allowed, so only
+such plans are searched. In a valley, a buffer either sits on the floor or is banned from that level, and a
+valley with no buffer left to sit there rises. After a failure, the search jumps back past the decisions that
+touched no section of its conflict set. That is conflict-directed backjumping (Prosser, "Hybrid Algorithms for
+the Constraint Satisfaction Problem", 1993).
 """
 
 from typing import Any
@@ -18,22 +19,21 @@ from memplan.solver.search.restarts import aim, restart
 from memplan.solver.search.state import BAN, DEAD_END, MUST_RISE, PLACE, RAISE, Layout, Search
 
 PAUSED, FOUND, REFUTED = range(3)
+_WORK_TO_SET_FLOOR = 15
 
 
 @kernel
 def advance(
     packing: Packing, layout: Layout, search: Search, capacity: int, styles: Ints, work: int
 ) -> tuple[int, int]:
-    """Look for a plan within `capacity` for about `work`. Returns the verdict and the work done."""
+    """Searches for a plan within `capacity` until about `work` is done. Returns the verdict and the work."""
     registers = search.registers[0]
     registers.work = 0
     if capacity != registers.capacity and not aim(packing, layout, search, capacity):
         return REFUTED, registers.work
     while registers.work < work:
-        is_full = registers.depth == len(search.decisions) or registers.trail + len(search.offset) > len(
-            search.trail
-        )
-        if registers.failures_left <= 0 or is_full:
+        trail_is_full = registers.trail + len(search.offset) > len(search.trail)
+        if registers.failures_left <= 0 or registers.depth == len(search.decisions) or trail_is_full:
             restart(packing, layout, search, styles)
         if not _descend(packing, layout, search) and not _backjump(packing, search):
             registers.capacity = NONE
@@ -46,7 +46,7 @@ def advance(
 
 @inline_kernel
 def _descend(packing: Packing, layout: Layout, search: Search) -> bool:
-    """Make one decision. False if it fails, with the sections to blame noted."""
+    """Makes one decision. If that fails, it fills the conflict set and returns False."""
     registers = search.registers[0]
     first = most_constrained_valley(packing, layout, search)
     valley, floor = search.valleys[first], search.floor[first]
@@ -75,7 +75,7 @@ def _descend(packing: Packing, layout: Layout, search: Search) -> bool:
 
 @inline_kernel
 def _backjump(packing: Packing, search: Search) -> bool:
-    """Undoes decisions up to a placement in the conflict set, and bans it. False means there is no plan."""
+    """Undoes decisions up to a placement in the conflict set, and bans it. Returns False if there is none."""
     registers, conflict_set = search.registers[0], search.conflict_sets[-1]
     registers.failures_left -= 1
     while registers.depth:
@@ -114,7 +114,7 @@ def _undo(packing: Packing, search: Search, decision: Any) -> None:
 
 @inline_kernel
 def _set_placed(packing: Packing, search: Search, buffer: int, offset: int) -> None:
-    """Place the buffer, or take it back if `offset` is NONE."""
+    """Places the buffer at `offset`, or takes it back if that is NONE."""
     change = 1 if offset == NONE else -1
     search.offset[buffer] = offset
     search.unplaced[buffer >> 6] ^= 1 << (buffer & 63)
@@ -131,7 +131,7 @@ def _set_placed(packing: Packing, search: Search, buffer: int, offset: int) -> N
 
 @inline_kernel
 def _set_floor(search: Search, first: int, stop: int, floor: int) -> None:
-    """Also marks as stale every assessment that looked at these sections."""
+    """Sets the floor of `[first, stop)`, and marks as stale every assessment that read those sections."""
     for section in range(first, stop):
         search.floor[section], search.valleys[section].stop = floor, 0
     if stop < len(search.floor):
@@ -140,4 +140,4 @@ def _set_floor(search: Search, first: int, stop: int, floor: int) -> None:
         search.valleys[section].stop = 0
         if section and search.floor[section - 1] != search.floor[section] and search.remaining[section]:
             break
-    search.registers[0].work += 15 + stop - first
+    search.registers[0].work += _WORK_TO_SET_FLOOR + stop - first

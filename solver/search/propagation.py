@@ -1,4 +1,7 @@
-"""What a higher floor means for the unplaced buffers, and whether they still have room."""
+"""This module checks that the unplaced buffers still have room after a floor rises.
+
+That is forward checking (Haralick and Elliott, 1980), with a check for overload in each section.
+"""
 
 from memplan.heuristics.arrays import NONE
 from memplan.heuristics.jit import inline_kernel
@@ -7,12 +10,14 @@ from memplan.solver.search.conflicts import note_failure, set_conflict, set_over
 from memplan.solver.search.queries import gather_meeting, room_above
 from memplan.solver.search.state import Layout, Search
 
+_SECTIONS_PER_WORK = 2
+
 
 @inline_kernel
 def lift_neighbours(
     packing: Packing, layout: Layout, search: Search, first: int, stop: int, top: int
 ) -> bool:
-    """Unplaced buffers over `[first, stop)` must now sit at `top` or higher. False if they cannot."""
+    """Lifts the unplaced buffers over `[first, stop)` to `top` or higher. Returns whether they still fit."""
     registers, left, right = search.registers[0], packing.sections, 0
     for index in range(gather_meeting(layout, search, first, stop)):
         buffer = search.gathered[index]
@@ -27,7 +32,7 @@ def lift_neighbours(
                 return False
             left, right = min(left, packing.first[buffer]), max(right, packing.stop[buffer])
     room = room_above(packing, search, top)
-    registers.work += max(0, right - left) // 2
+    registers.work += max(0, right - left) // _SECTIONS_PER_WORK
     for section in range(left, right):
         if search.remaining[section] > room:
             level = _overloaded_level(packing, layout, search, section)
@@ -40,7 +45,7 @@ def lift_neighbours(
 
 @inline_kernel
 def _overloaded_level(packing: Packing, layout: Layout, search: Search, section: int) -> int:
-    """A level above which more of the section's buffers must sit than there is room for, or NONE."""
+    """Returns a level above which more of the section's buffers must sit than there is room for, or NONE."""
     levels, amounts, count = search.scratch[0], search.scratch[1], 0  # in descending order of level
     for index in range(gather_meeting(layout, search, section, section + 1)):
         buffer = search.gathered[index]

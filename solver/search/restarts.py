@@ -1,4 +1,8 @@
-"""Starting a dive: limits from the capacity, fresh priorities, and the plan to stay close to."""
+"""This module starts each dive, which is the search from an empty skyline up to the next restart.
+
+Dives are cut off by Luby restarts (Luby, Sinclair and Zuckerman, 1993). In the SAVED style, a dive tries each
+buffer's last offset first, which is phase saving (Pipatsrisawat and Darwiche, 2007).
+"""
 
 import math
 from typing import Any
@@ -11,18 +15,23 @@ from memplan.heuristics.packing import Packing, aligned
 from memplan.solver.search.queries import room_above
 from memplan.solver.search.state import BY_BULK, SAVED, Layout, Search
 
-_PATIENCE = 100
-"""Failures before the shortest dives give up."""
+_PATIENCE, _DIVES_PER_TERM = 100, 32
+"""A dive may fail `_PATIENCE` times a term of Luby's sequence. Each term serves for several dives."""
 
 _MEMORY = 0.9
-"""How much of the failure counts a restart keeps."""
+"""A restart keeps this share of the failure counts."""
 
 _CHANCE_TO_RETURN, _CHANCE_TO_MIRROR = 0.3, 0.3
+"""With these chances, a SAVED dive goes back to the best plan, and turns the saved plan upside down."""
+
+_WORK_TO_RESET, _WORK_TO_MIRROR = 20, 100  # Both are per buffer.
+_SHELL_GAPS = 1750, 701, 301, 132, 57, 23, 10, 4, 1  # This is Ciura's sequence.
+_MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407  # These are from Knuth's MMIX.
 
 
 @inline_kernel
 def aim(packing: Packing, layout: Layout, search: Search, capacity: int) -> bool:
-    """Set the limits that follow from `capacity`. False if they already rule it out."""
+    """Sets the limits on offsets that follow from `capacity`. Returns False if they already rule it out."""
     registers = search.registers[0]
     registers.capacity, registers.ceiling, registers.failures_left = NONE, 0, 0
     for buffer in range(len(search.latest)):
@@ -41,12 +50,13 @@ def aim(packing: Packing, layout: Layout, search: Search, capacity: int) -> bool
 
 @inline_kernel
 def restart(packing: Packing, layout: Layout, search: Search, styles: Ints) -> None:
+    """Empties the skyline and begins a dive in the next of `styles`, with new random priorities."""
     registers, count = search.registers[0], len(search.offset)
     registers.style = styles[registers.restarts % len(styles)]
     registers.restarts += 1
-    registers.failures_left = _PATIENCE * _luby(1 + registers.restarts // 32)
+    registers.failures_left = _PATIENCE * _luby(1 + registers.restarts // _DIVES_PER_TERM)
     registers.depth, registers.trail, registers.unplaced = 0, 0, count
-    registers.work += 20 * count
+    registers.work += _WORK_TO_RESET * count
     if registers.style & SAVED and _random(registers) < _CHANCE_TO_RETURN:
         for buffer in range(count):
             search.saved[buffer] = search.best[buffer]
@@ -54,10 +64,8 @@ def restart(packing: Packing, layout: Layout, search: Search, styles: Ints) -> N
         _mirror_saved(packing, search)
     for section in range(packing.sections):
         search.floor[section], search.valleys[section].stop = 0, 0
-        search.remaining[section], search.crossing[section] = (
-            layout.load[section],
-            layout.initial_crossing[section],
-        )
+        search.remaining[section] = layout.load[section]
+        search.crossing[section] = layout.initial_crossing[section]
         search.weight[section] = 1 + _MEMORY * (search.weight[section] - 1)
     for word in range(len(search.unplaced)):
         search.unplaced[word] = layout.ended_by[packing.sections, word]
@@ -71,10 +79,9 @@ def restart(packing: Packing, layout: Layout, search: Search, styles: Ints) -> N
 
 @inline_kernel
 def _mirror_saved(packing: Packing, search: Search) -> None:
-    """Turn the saved plan upside down and let it settle.
+    """Turns the saved plan upside down, and drops each buffer onto those below it.
 
-    A dive only ever reworks the top of a plan. This gives the bottom its turn, with the slack
-    gathered where the next dive can use it.
+    A dive only reworks the top of a plan. This brings the bottom up, with the slack where a dive can use it.
     """
     order, key = search.gathered, search.lowest
     for buffer in range(len(order)):
@@ -89,13 +96,13 @@ def _mirror_saved(packing: Packing, search: Search) -> None:
         search.saved[buffer] = level = aligned(packing, buffer, level)
         for section in range(packing.first[buffer], packing.stop[buffer]):
             search.floor[section] = level + packing.padded_size[buffer]
-    search.registers[0].work += 100 * len(order)
+    search.registers[0].work += _WORK_TO_MIRROR * len(order)
 
 
 @inline_kernel
 def _sort(order: Ints, key: Ints) -> None:
-    """Shell sort, since NumPy's would allocate."""
-    for gap in 1750, 701, 301, 132, 57, 23, 10, 4, 1:
+    """Sorts `order` by `key` with Shell sort, since NumPy's sort would allocate."""
+    for gap in _SHELL_GAPS:
         for index in range(gap, len(order)):
             moving, at = order[index], index
             while at >= gap and key[order[at - gap]] > key[moving]:
@@ -106,7 +113,7 @@ def _sort(order: Ints, key: Ints) -> None:
 
 @inline_kernel
 def _luby(index: int) -> int:
-    """1, 1, 2, 1, 1, 2, 4, ...: dives stay short, yet some grow long enough to finish a proof."""
+    """Returns a term of Luby's sequence 1, 1, 2, 1, 1, 2, 4, ..., which lets a few dives finish a proof."""
     while True:
         half = 1
         while 2 * half <= index:
@@ -118,6 +125,6 @@ def _luby(index: int) -> int:
 
 @inline_kernel
 def _random(registers: Any) -> float:
-    """Uniform in `[0, 1)`, from a linear congruential generator."""
-    registers.random = registers.random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    """Returns a uniform number in `[0, 1)`, from the top 53 bits of a linear congruential generator."""
+    registers.random = registers.random * np.uint64(_MULTIPLIER) + np.uint64(_INCREMENT)
     return float(registers.random >> np.uint64(11)) * 2.0**-53
