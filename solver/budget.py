@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from memplan.heuristics.clock import now
+from memplan.solver.tuning import Tuning
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -63,6 +64,7 @@ class Budget:
 @dataclass
 class SolveContext:
     budget: Budget
+    tuning: Tuning
     minimize: bool = True
     seed: int = 0
     workers: int = 1

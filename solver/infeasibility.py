@@ -7,14 +7,14 @@ import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
 from memplan.heuristics.intervals import merged_ranges
-from memplan.solver.assignment.incumbent import Incumbent
 from memplan.solver.budget import Budget
 from memplan.solver.model.errors import BadPin, Fragmentation, InvalidPlan, NoReachablePool, Overload
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.pools import Pool, capacity_of
 from memplan.solver.model.problem import Problem
 from memplan.solver.reduction.bounds import lower_bound
-from memplan.solver.reduction.pool import Reduction, reduce
+from memplan.solver.reduction.instance import Instance
+from memplan.solver.reduction.pool import Reduction
 from memplan.solver.verifier.checks import verify
 
 
@@ -45,15 +45,15 @@ def bad_pin(problem: Problem) -> BadPin | None:
     return None
 
 
-def overload(best: Incumbent) -> Overload | None:
+def overload(instance: Instance) -> Overload | None:
     """The worst case of a set of pools whose captive buffers need more than it holds."""
-    found = (_overload_of(*group) for group in _captive_groups(best))
-    return max(filter(None, found), key=lambda overload: overload.over, default=None) or _too_large(best)
+    found = (_overload_of(*group) for group in _captive_groups(instance))
+    return max(filter(None, found), key=lambda overload: overload.over, default=None) or _too_large(instance)
 
 
-def _too_large(best: Incumbent) -> Overload | None:
+def _too_large(instance: Instance) -> Overload | None:
     """A buffer cannot be split between pools, so it overloads even the largest of its own."""
-    problem = best.problem
+    problem = instance.problem
     capacities = problem.candidates * list(map(capacity_of, problem.pools))
     for row in np.flatnonzero(problem.size > capacities.max(axis=1)).tolist():
         pool = max(compress(problem.pools, problem.candidates[row]), key=capacity_of)
@@ -70,10 +70,10 @@ def _reserved(pool: Pool) -> int:
     return sum(max(0, min(hi, capacity_of(pool)) - lo) for lo, hi in merged_ranges(pool.reserved))
 
 
-def _captive_groups(best: Incumbent) -> Iterator[tuple[Reduction, list[int]]]:
-    problem = best.problem
+def _captive_groups(instance: Instance) -> Iterator[tuple[Reduction, list[int]]]:
+    problem = instance.problem
     limited = np.array([pool.capacity is not None for pool in problem.pools])
-    captive = best.occupied & ~problem.candidates[:, ~limited].any(axis=1)
+    captive = instance.occupied & ~problem.candidates[:, ~limited].any(axis=1)
     choices = (
         {row.tobytes() for row in problem.candidates[captive]} if len(limited) > 1 else {limited.tobytes()}
     )
@@ -82,7 +82,7 @@ def _captive_groups(best: Incumbent) -> Iterator[tuple[Reduction, list[int]]]:
         rows = np.flatnonzero(captive & ~problem.candidates[:, ~group].any(axis=1))
         pools = np.flatnonzero(group).tolist()
         if len(rows):
-            yield reduce(problem, best.boxes, pools[0] if len(pools) == 1 else NONE, rows), pools
+            yield instance.reduce(pools[0] if len(pools) == 1 else NONE, rows), pools
 
 
 def _overload_of(reduction: Reduction, pools: list[int]) -> Overload | None:

@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 
 from memplan.heuristics.methods import HEURISTICS
 from memplan.solver.assignment import portfolio as assignment
-from memplan.solver.assignment.bounds import set_bounds, sharpen_peak_bound
+from memplan.solver.assignment.bounds import prove_without_search, sharpen_peak_bound
 from memplan.solver.assignment.greedy import fill_pools, named_filler
 from memplan.solver.assignment.incumbent import Incumbent
-from memplan.solver.assignment.packing import cannot_fit, pack_pools, peak_bound
+from memplan.solver.assignment.packing import cannot_fit, pack_pools, peak_bound, pool_states
 from memplan.solver.model.errors import InvalidInput
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
@@ -22,13 +22,14 @@ Method = Callable[[Incumbent], None]
 
 
 def _run_portfolios(pack: Portfolio, choose: Method, best: Incumbent) -> None:
-    if assignment.has_choices(best):
-        set_bounds(best)
-        with best.context.interruptible():
+    instance, context = best.instance, best.context
+    if assignment.has_choices(instance):
+        prove_without_search(best)
+        with context.interruptible():
             choose(best)
         return
-    states = best.pool_states(best.cheapest)
-    pack_pools(states, pack, best.context, best.context.budget, best.context.minimize)
+    states = pool_states(instance, instance.cheapest, best.problem.columns.hint, context)
+    pack_pools(states, pack, context, context.budget, context.minimize)
     best.offer_packed(states)
     best.prove_cost(best.plan.cost if best.plan else 0)
     best.prove_peak(peak_bound(states))
@@ -38,25 +39,25 @@ def _run_portfolios(pack: Portfolio, choose: Method, best: Incumbent) -> None:
 
 def _run_named_heuristic(name: str, best: Incumbent) -> None:
     fill_pools(best, named_filler(best, HEURISTICS[name]), name)
-    set_bounds(best)
+    prove_without_search(best)
     sharpen_peak_bound(best)
 
 
 def _run_user_heuristic(heuristic: UserHeuristic, best: Incumbent) -> None:
     result = heuristic(best.problem)
-    placed = (result.offsets, result.pool_index) if isinstance(result, Plan) else (result, best.cheapest)
+    placed = (
+        (result.offsets, result.pool_index) if isinstance(result, Plan) else (result, best.instance.cheapest)
+    )
     plan = Plan.from_offsets(best.problem, *placed)  # Checks that there is one integer per buffer.
     best.offer(plan.offsets, plan.pool_index, getattr(heuristic, "__name__", "custom"))
-    set_bounds(best)
+    prove_without_search(best)
     sharpen_peak_bound(best)
 
 
 METHODS: dict[str, Method] = {
     "auto": partial(_run_portfolios, placement.auto, assignment.choose_by_search),
     "cpsat": partial(_run_portfolios, placement.cpsat, assignment.choose_by_cpsat),
-    "cpsat_cold": partial(
-        _run_portfolios, partial(placement.cpsat, hinted=False), assignment.choose_by_cpsat
-    ),
+    "cpsat_cold": partial(_run_portfolios, placement.cpsat_cold, assignment.choose_by_cpsat),
     "greedy": partial(_run_portfolios, placement.greedy, assignment.choose_greedily),
     **{name: partial(_run_named_heuristic, name) for name in HEURISTICS},
 }

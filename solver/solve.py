@@ -23,11 +23,12 @@ from memplan.solver.model.errors import (
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
 from memplan.solver.model.units import format_bytes
+from memplan.solver.reduction.instance import Instance
+from memplan.solver.tuning import TUNING
 from memplan.solver.verifier.sweep import load_kernel
 
 _WORK_PER_EFFORT = 3 * WORK_PER_SECOND
 _MOST_WORKERS = 8
-_WORK_TO_EXPLAIN = WORK_PER_SECOND // 2
 
 
 def method_names() -> list[str]:
@@ -97,7 +98,7 @@ def _new_context(
     else:
         budget = Budget(deadline=now() + time_limit)
     threads = min(int(workers or os.cpu_count() or 1), _MOST_WORKERS)
-    return SolveContext(budget, bool(minimize), int(seed), threads, progress)
+    return SolveContext(budget, TUNING, bool(minimize), int(seed), threads, progress)
 
 
 def _seconds_to_finish(problem: Problem) -> float:
@@ -107,7 +108,7 @@ def _seconds_to_finish(problem: Problem) -> float:
 
 def _attempt(problem: Problem, method: Method, context: SolveContext, may_retry: bool = True) -> Incumbent:
     """Should an engine's plan fail the verifier, start over and verify every candidate."""
-    best, work = Incumbent(problem, context), context.budget.work
+    best, work = Incumbent(Instance(problem, context.tuning), context), context.budget.work
     try:
         method(best)
     except InvalidPlan as fault:
@@ -147,19 +148,23 @@ def _solve_subproblem(problem: Problem, context: SolveContext, budget: Budget, m
 
 
 def _budget_to_explain(context: SolveContext) -> Budget:
-    return Budget(_WORK_TO_EXPLAIN, max(context.budget.deadline, now() + 0.1))
+    return Budget(context.tuning.explaining_work, max(context.budget.deadline, now() + 0.1))
 
 
 def _explain(best: Incumbent) -> Explanation:
     context, budget = best.context, _budget_to_explain(best.context)
 
     def is_infeasible(part: Problem) -> bool:
-        return _solve_subproblem(part, context, budget.portion(0.1), minimize=False).is_infeasible
+        return _solve_subproblem(
+            part, context, budget.portion(context.tuning.subproblem_share), minimize=False
+        ).is_infeasible
 
-    cause: Explanation | None = infeasibility.overload(best)
+    cause: Explanation | None = infeasibility.overload(best.instance)
     if cause is None:  # Among fewer buffers, an overload of just their pools may show.
         subset = infeasibility.infeasible_subset(best.problem, is_infeasible, budget)
-        cause = infeasibility.overload(Incumbent(subset, context)) or infeasibility.fragmentation(subset)
+        cause = infeasibility.overload(Instance(subset, context.tuning)) or infeasibility.fragmentation(
+            subset
+        )
     return _with_remedy(cause, best.problem, best.plan, context)
 
 
@@ -172,10 +177,12 @@ def _with_remedy(
         return cause
     plans = [nearest, _solve_subproblem(uncapped, context, _budget_to_explain(context), minimize=True).plan]
     plan = min(filter(None, plans), key=lambda plan: overflow(plan, problem))
-    budget = _budget_to_explain(context).portion(0.4)
+    budget = _budget_to_explain(context).portion(context.tuning.advising_share)
 
     def fit(relaxed: Problem) -> Plan | None:
-        best = _solve_subproblem(relaxed, context, budget.portion(0.1), minimize=False)
+        best = _solve_subproblem(
+            relaxed, context, budget.portion(context.tuning.subproblem_share), minimize=False
+        )
         return best.plan if best.fits else None
 
     return replace(cause, sufficient=infeasibility.sufficient_capacities(problem, plan, fit, budget))

@@ -27,14 +27,15 @@ class Tuning:
     settling_share: float = 0.3  # Settled skyline plans are the best start for the search.
     shaped_settling_share: float = 0.15  # Other rules than rectangles leave more to the exact shapes.
     section_bound_share: float = 0.1  # Single sections are proved quickly or not at all.
+    section_bound_work: int = 20_000_000  # More budget would not change that.
     first_search_share: float = 0.5  # A first search ends most problems before OR-Tools is loaded.
     first_search_work: int = 100_000_000  # It is kept shorter than that loading takes.
     tiny_cpsat_share: float = 0.5  # CP-SAT is likely to finish the proof.
     small_cpsat_share: float = 0.15  # It finishes only if alignments or pins force the waste.
     greedy_share: float = 0.1  # Greedy runs are only a start for an exact engine.
     shaped_search_share: float = 0.2  # The search sees only bounding boxes, so it may never reach the bound.
-    shaped_search_work_per_box: int = 1_000_000  # For the same reason, it ends early on a small problem.
-    small_neighbourhood_share: float = 0.5  # The other half goes to the whole model, which can prove.
+    shaped_work_per_box: int = 1_000_000  # For the same reason, it ends early on a small problem.
+    neighbourhood_share: float = 0.5  # On a small problem, the other half goes to the whole model.
     wide_model_share: float = 0.5  # The other half goes to its narrow relaxation, which can prove.
 
     # The exact search, in units of work.

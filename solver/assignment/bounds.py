@@ -13,49 +13,39 @@ from memplan.solver.assignment.incumbent import Incumbent
 from memplan.solver.infeasibility import overload
 from memplan.solver.model.pools import capacity_of
 from memplan.solver.reduction.bounds import lower_bound
-from memplan.solver.reduction.pool import Reduction, reduce
+from memplan.solver.reduction.instance import Instance
+from memplan.solver.reduction.pool import Reduction
+
+_DENSITY_LEVELS = 8
 
 
-def set_bounds(best: Incumbent) -> None:
-    best.prove_cost(cheapest_cost(best) + spill_cost(best))
-    best.prove_peak(_peak_bound(best, best.candidates))
-    if overload(best):
+def prove_without_search(best: Incumbent) -> None:
+    """Records the bounds on cost and peak, and any overload, that follow from the loads alone."""
+    instance = best.instance
+    best.prove_cost(instance.cheapest_cost() + spill_cost(instance))
+    best.prove_peak(_peak_bound(instance, instance.candidates))
+    if overload(instance):
         best.prove_infeasible()
 
 
 def sharpen_peak_bound(best: Incumbent) -> None:
-    """If nothing need leave its cheapest pools, the plans of least cost use only those."""
-    if best.fits and best.plan and best.plan.cost == cheapest_cost(best) and not best.is_settled:
-        best.prove_peak(_peak_bound(best, cheapest_pools(best)))
+    """Bounds the peak again if nothing need leave its cheapest pools, since the best plans use only those."""
+    if best.fits and best.plan and best.plan.cost == best.instance.cheapest_cost() and not best.is_settled:
+        best.prove_peak(_peak_bound(best.instance, best.instance.cheapest_pools()))
 
 
-def cheapest_pools(best: Incumbent) -> Bools:
-    """By buffer and pool: whether no other candidate would cost the buffer less."""
-    problem, prices = best.problem, np.array(best.problem.pool_costs)
-    as_cheap: Bools = (prices == prices[best.cheapest, None]) | (problem.columns.weight == 0)[:, None]
-    return best.candidates & as_cheap
-
-
-def cheapest_cost(best: Incumbent, among: Bools | None = None) -> int:
-    prices = np.array(best.problem.pool_costs)[best.cheapest]
-    return int((best.problem.columns.weight * prices).sum(where=best.occupied if among is None else among))
-
-
-def _peak_bound(best: Incumbent, candidates: Bools) -> int:
+def _peak_bound(instance: Instance, candidates: Bools) -> int:
     """Each pool holds its captive buffers, and the pools that share buffers hold the load between them."""
-    free = best.occupied & (candidates.sum(axis=1) > 1)
-    captive = best.reductions((candidates & ~free[:, None]).T)
+    free = instance.occupied & (candidates.sum(axis=1) > 1)
+    captive = instance.reductions((candidates & ~free[:, None]).T)
     sizes = {reduction.pool.name: reduction.pool_size(lower_bound(reduction).top) for reduction in captive}
     if not free.any():
         return sum(sizes.values())
     sharing = candidates[free].any(axis=0)
-    apart = sum(sizes.get(best.problem.pools[index].name, 0) for index in np.flatnonzero(~sharing))
-    rows = np.flatnonzero(best.occupied & candidates[:, sharing].any(axis=1))
-    together = reduce(best.problem, best.boxes, NONE, rows)
+    apart = sum(sizes.get(instance.problem.pools[index].name, 0) for index in np.flatnonzero(~sharing))
+    rows = np.flatnonzero(instance.occupied & candidates[:, sharing].any(axis=1))
+    together = instance.reduce(NONE, rows)
     return max(sum(sizes.values()), apart + together.pool_size(lower_bound(together).top))
-
-
-_DENSITY_LEVELS = 8
 
 
 def fractional_spill(reduction: Reduction, capacity: int, movable: Bools, must_stay: Bools) -> Ints:
@@ -106,21 +96,21 @@ def _cores(reduction: Reduction) -> tuple[Ints, Ints, Ints]:
     return first, stop, size * (first < stop)
 
 
-def spill_cost(best: Incumbent) -> int:
+def spill_cost(instance: Instance) -> int:
     """A bound on what buffers pay beyond their cheapest pools: each step up in price, by what must spill."""
-    problem = best.problem
+    problem = instance.problem
     prices = np.array(problem.pool_costs)
     bound = 0
     limited = np.array([pool.capacity is not None for pool in problem.pools])
     levels = np.unique(prices).tolist()
     for price, next_price in pairwise(levels):
-        cheap = best.candidates & (prices <= price)
-        rows = np.flatnonzero(best.occupied & cheap.any(axis=1) & ~(cheap & ~limited).any(axis=1))
+        cheap = instance.candidates & (prices <= price)
+        rows = np.flatnonzero(instance.occupied & cheap.any(axis=1) & ~(cheap & ~limited).any(axis=1))
         if len(rows):
             usable = cheap[rows].any(axis=0).tolist()
             room = sum(capacity_of(pool) for pool, used in zip(problem.pools, usable, strict=True) if used)
-            reduction = reduce(problem, best.boxes, NONE, rows)
-            movable = (best.candidates & ~cheap)[reduction.rows].any(axis=1)
+            reduction = instance.reduce(NONE, rows)
+            movable = (instance.candidates & ~cheap)[reduction.rows].any(axis=1)
             bound += (next_price - price) * _spilled_weight(reduction, min(room, UNLIMITED), movable)
     return bound
 

@@ -13,22 +13,23 @@ from memplan.heuristics.task import Heuristic, Task
 from memplan.solver.assignment.bounds import fractional_spill
 from memplan.solver.assignment.incumbent import Incumbent
 from memplan.solver.reduction.bounds import lower_bound
-from memplan.solver.reduction.pool import Reduction, reduce
+from memplan.solver.reduction.instance import Instance
+from memplan.solver.reduction.pool import Reduction
 
 Filler = Callable[[Reduction, Bools], Ints]
 """Given a pool's buffers and which of them have no later pool: offsets, or NONE to pass one on."""
 
 
 def fill_pools(best: Incumbent, fill: Filler, engine: str) -> None:
-    problem = best.problem
+    problem, instance = best.problem, best.instance
     offsets, pool_index = np.full((2, len(problem)), NONE)
-    chances = best.candidates.sum(axis=1)
+    chances = instance.candidates.sum(axis=1)
     for index in np.argsort(problem.pool_costs, kind="stable").tolist():
-        rows = np.flatnonzero(best.candidates[:, index] & best.occupied & (pool_index == NONE))
+        rows = np.flatnonzero(instance.candidates[:, index] & instance.occupied & (pool_index == NONE))
         chances[rows] -= 1
         if not len(rows):
             continue
-        reduction = reduce(problem, best.boxes, index, rows)
+        reduction = instance.reduce(index, rows)
         must_stay = chances[reduction.rows] == 0
         placed = _overflow_with(reduction, fill(reduction, must_stay), must_stay)
         inside = placed != NONE
@@ -60,7 +61,7 @@ def named_filler(best: Incumbent, heuristic: Heuristic) -> Filler:
             start=problem.start[rows],
             stop=problem.stop[rows],
             names=lambda: [problem.columns.name(row) for row in rows.tolist()],
-            conflicts=lambda: _conflicts_by_row(best)[rows],
+            conflicts=lambda: _conflicts_by_row(best.instance)[rows],
             expired=lambda: not best.context.budget.seconds,
         )
         return heuristic(task)
@@ -68,9 +69,9 @@ def named_filler(best: Incumbent, heuristic: Heuristic) -> Filler:
     return fill
 
 
-def _conflicts_by_row(best: Incumbent) -> Ints:
-    whole = reduce(best.problem, best.boxes, NONE, np.flatnonzero(best.occupied))
-    counts = np.zeros(len(best.problem), np.int64)
+def _conflicts_by_row(instance: Instance) -> Ints:
+    whole = instance.reduce(NONE, np.flatnonzero(instance.occupied))
+    counts = np.zeros(len(instance.problem), np.int64)
     counts[whole.rows] = conflict_counts(whole.packing)
     return counts
 

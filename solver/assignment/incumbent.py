@@ -1,19 +1,18 @@
 """The best whole plan so far, and what is proved. Nothing gets in without passing the verifier."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from memplan.heuristics.arrays import NONE, Bools, Ints
+from memplan.heuristics.arrays import NONE, Ints
 from memplan.solver.budget import SolveContext
-from memplan.solver.model.boxes import boxes_of
 from memplan.solver.model.errors import InvalidPlan, warn_of_own_fault
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.pools import capacity_of
 from memplan.solver.model.problem import Problem
 from memplan.solver.placement.state import PoolState
-from memplan.solver.reduction.pool import Reduction, reduce
+from memplan.solver.reduction.instance import Instance
 from memplan.solver.verifier.checks import verify
 
 
@@ -26,35 +25,16 @@ def overflow(plan: Plan, problem: Problem) -> int:
 class Incumbent:
     """Plans rank by bytes over capacity, then cost, then peak."""
 
-    def __init__(self, problem: Problem, context: SolveContext) -> None:
-        self.problem = problem
+    def __init__(self, instance: Instance, context: SolveContext) -> None:
+        self.instance = instance
+        self.problem = instance.problem
         self.context = context
-        self.boxes = boxes_of(problem)
-        self.occupied: Bools = problem.size > 0
         self.plan: Plan | None = None
         self.engine = ""
         self.fits = False
         self.is_infeasible = False
         self.cost_bound = 0
-        self.peak_bound = 0
-        """Among the plans of least cost."""
-
-    @cached_property
-    def candidates(self) -> Bools:
-        """The problem's, less the pools that a buffer is too large for, unless that leaves it none."""
-        problem = self.problem
-        roomy = problem.candidates & (problem.size[:, None] <= list(map(capacity_of, problem.pools)))
-        return np.where(roomy.any(axis=1, keepdims=True), roomy, problem.candidates)
-
-    @cached_property
-    def cheapest(self) -> Ints:
-        """By buffer: the first of its candidate pools that costs least."""
-        problem = self.problem
-        if len(problem.pools) == 1:
-            return np.zeros(len(problem), np.int64)
-        by_cost = np.argsort(problem.pool_costs, kind="stable")
-        cheapest: Ints = by_cost[self.candidates[:, by_cost].argmax(axis=1)]
-        return cheapest
+        self.peak_bound = 0  # It holds among the plans of least cost.
 
     @property
     def has_least_cost(self) -> bool:
@@ -66,19 +46,8 @@ class Incumbent:
             return True
         return self.has_least_cost and self.plan is not None and self.plan.peak <= self.peak_bound
 
-    def reductions(self, members: Iterable[Bools]) -> list[Reduction]:
-        """One for each pool that has any of its `members`, which are by pool and then by buffer."""
-        rows = ((index, (inside & self.occupied).nonzero()[0]) for index, inside in enumerate(members))
-        return [reduce(self.problem, self.boxes, index, some) for index, some in rows if len(some)]
-
-    def pool_states(self, pool_index: Ints, hints: Ints | None = None) -> list[PoolState]:
-        """A state for each pool in use, given every buffer's pool."""
-        members = (pool_index == index for index in range(len(self.problem.pools)))
-        hints = self.problem.columns.hint if hints is None else hints
-        return [PoolState(reduction, self.context, hints) for reduction in self.reductions(members)]
-
     def offer_packed(self, states: Sequence[PoolState]) -> None:
-        offsets, pool_index = np.full(len(self.problem), NONE), self.cheapest.copy()
+        offsets, pool_index = np.full(len(self.problem), NONE), self.instance.cheapest.copy()
         for state in states:
             reduction = state.reduction
             offsets[reduction.rows] = state.offsets * reduction.unit
@@ -88,9 +57,9 @@ class Incumbent:
 
     def offer(self, offsets: Ints, pool_index: Ints, engine: str) -> None:
         """Keep the plan if it is better. An invalid one raises, unless the run is already verify_all."""
-        problem = self.problem
-        offsets = np.where(self.occupied, offsets, np.maximum(problem.columns.offset, 0))
-        plan = Plan.from_offsets(problem, offsets, np.where(self.occupied, pool_index, self.cheapest))
+        problem, occupied = self.problem, self.instance.occupied
+        offsets = np.where(occupied, offsets, np.maximum(problem.columns.offset, 0))
+        plan = Plan.from_offsets(problem, offsets, np.where(occupied, pool_index, self.instance.cheapest))
         if self.plan is not None and self._rank(plan) >= self._rank(self.plan):
             return
         fits = not overflow(plan, problem)

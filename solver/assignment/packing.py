@@ -2,9 +2,17 @@
 
 from collections.abc import Callable, Sequence
 
+from memplan.heuristics.arrays import Ints
 from memplan.solver.budget import Budget, SolveContext
 from memplan.solver.placement.portfolio import Portfolio
 from memplan.solver.placement.state import PoolState
+from memplan.solver.reduction.instance import Instance
+
+
+def pool_states(instance: Instance, pool_index: Ints, hints: Ints, context: SolveContext) -> list[PoolState]:
+    """Returns a fresh state for each pool in use, given every buffer's pool and hint."""
+    members = (pool_index == index for index in range(len(instance.problem.pools)))
+    return [PoolState(reduction, context, hints) for reduction in instance.reductions(members)]
 
 
 def pack_pools(

@@ -10,49 +10,46 @@ import numpy as np
 
 from memplan.heuristics.arrays import NONE, Bools, Ints
 from memplan.heuristics.intervals import span_totals
-from memplan.solver.assignment.bounds import cheapest_cost, cheapest_pools, sharpen_peak_bound
+from memplan.solver.assignment.bounds import sharpen_peak_bound
 from memplan.solver.assignment.greedy import fill_pools, keep_densest, keep_fractional_optimum
 from memplan.solver.assignment.incumbent import Incumbent
-from memplan.solver.assignment.packing import cannot_fit, pack_pools, peak_bound
+from memplan.solver.assignment.packing import cannot_fit, pack_pools, peak_bound, pool_states
 from memplan.solver.budget import Budget
 from memplan.solver.model.errors import Refused
 from memplan.solver.placement import portfolio as placement
-from memplan.solver.placement.portfolio import CPSAT_BOXES, Portfolio
+from memplan.solver.placement.portfolio import Portfolio
 from memplan.solver.placement.state import PoolState
 from memplan.solver.reduction.bounds import section_loads
+from memplan.solver.reduction.instance import Instance
 from memplan.solver.reduction.pool import Reduction
 
 if TYPE_CHECKING:
-    from memplan.solver.cpsat.models import Objective
-
-_WHOLE_MODEL_BOXES = 120
-_LOAD_MODEL_BOXES = 6_000
-_REPAIRS = 8
-_MARGIN_STEP = 0.025
+    from memplan.solver.cpsat.models import ObjectiveName
 
 
-def has_choices(best: Incumbent) -> bool:
-    return len(best.problem.pools) > 1 and bool((best.candidates[best.occupied].sum(axis=1) > 1).any())
+def has_choices(instance: Instance) -> bool:
+    has_pools = len(instance.problem.pools) > 1
+    return has_pools and bool((instance.candidates[instance.occupied].sum(axis=1) > 1).any())
 
 
 def choose_by_search(best: Incumbent) -> None:
-    budget, boxes = best.context.budget, len(best.boxes.owner)
+    budget, tuning = best.context.budget, best.context.tuning
     _warm_start(best, placement.auto, budget)
-    is_small = boxes <= _WHOLE_MODEL_BOXES
+    is_small = len(best.instance.boxes.owner) <= tuning.whole_model_boxes
     if not (best.is_settled or budget.is_spent):
-        _choose_by_load(best, budget.portion(0.6 if is_small else 0.95))
-    _shrink_pools(best, placement.auto, budget.portion(0.3 if is_small else 1))
+        share = tuning.small_load_model_share if is_small else tuning.load_model_share
+        _choose_by_load(best, budget.portion(share))
+    _shrink_pools(best, placement.auto, budget.portion(tuning.small_shrinking_share if is_small else 1))
     if is_small:
         _solve_whole_model(best, budget)
 
 
 def choose_by_cpsat(best: Incumbent) -> None:
-    _warm_start(best, placement.greedy, best.context.budget.portion(0.1))
-    if not best.is_settled and len(best.boxes.owner) > CPSAT_BOXES:
-        raise Refused(
-            f"Method 'cpsat' chooses pools for up to {CPSAT_BOXES:,} buffers and views. Use 'auto'."
-        )
-    _solve_whole_model(best, best.context.budget)
+    budget, most = best.context.budget, best.context.tuning.cpsat_boxes
+    _warm_start(best, placement.greedy, budget.portion(best.context.tuning.greedy_share))
+    if not best.is_settled and len(best.instance.boxes.owner) > most:
+        raise Refused(f"Method 'cpsat' chooses pools for up to {most:,} buffers and views. Use 'auto'.")
+    _solve_whole_model(best, budget)
 
 
 def choose_greedily(best: Incumbent) -> None:
@@ -62,17 +59,20 @@ def choose_greedily(best: Incumbent) -> None:
 
 def _warm_start(best: Incumbent, portfolio: Portfolio, budget: Budget) -> None:
     """Everything in its cheapest pool if that can work, and else a greedy spill."""
-    context = best.context
-    if best.cost_bound == cheapest_cost(best):
-        states = _pack(best, best.cheapest, portfolio, budget.portion(0.5))
-        if (cheapest_pools(best).sum(axis=1) == 1)[best.occupied].all():  # No other choice costs as little.
+    instance, context = best.instance, best.context
+    if best.cost_bound == instance.cheapest_cost():
+        states = _pack(
+            best, instance.cheapest, portfolio, budget.portion(context.tuning.cheapest_pools_share)
+        )
+        is_only_choice = (instance.cheapest_pools().sum(axis=1) == 1)[instance.occupied].all()
+        if is_only_choice:
             if best.fits:
                 pack_pools(states, portfolio, context, budget, context.minimize)
                 best.offer_packed(states)
                 best.prove_peak(peak_bound(states))
                 return
             if cannot_fit(states):
-                best.prove_cost(cheapest_cost(best) + 1)
+                best.prove_cost(instance.cheapest_cost() + 1)
     for fill in keep_fractional_optimum, keep_densest:
         if best.plan and (best.is_settled or context.interrupted or (best.fits and budget.is_spent)):
             break
@@ -89,7 +89,9 @@ def _pack(
     minimize: bool = False,
     hints: Ints | None = None,
 ) -> list[PoolState]:
-    states = best.pool_states(pool_index, hints)
+    states = pool_states(
+        best.instance, pool_index, best.problem.columns.hint if hints is None else hints, best.context
+    )
     pack_pools(states, portfolio, best.context, budget, minimize)
     best.offer_packed(states)
     return states
@@ -97,50 +99,46 @@ def _pack(
 
 def _shrink_pools(best: Incumbent, portfolio: Portfolio, budget: Budget) -> None:
     """Keep the best plan's choice of pools, and pack each one tighter."""
-    if best.plan and not best.is_settled and not budget.is_spent:
-        _pack(
-            best,
-            best.plan.pool_index,
-            portfolio,
-            budget,
-            minimize=best.context.minimize,
-            hints=best.plan.offsets,
-        )
+    if (plan := best.plan) and not best.is_settled and not budget.is_spent:
+        _pack(best, plan.pool_index, portfolio, budget, minimize=best.context.minimize, hints=plan.offsets)
 
 
 def _choose_by_load(best: Incumbent, budget: Budget) -> None:
     """Let CP-SAT choose under load limits alone, then pack. If that misses, leave a margin and repeat."""
-    everything = best.reductions(best.candidates.T)
-    contested = best.reductions((best.candidates & _is_contested(best, everything)[:, None]).T)
-    if _boxes(contested) > _LOAD_MODEL_BOXES:
+    instance, tuning = best.instance, best.context.tuning
+    everything = instance.reductions(instance.candidates.T)
+    contested = instance.reductions((instance.candidates & _is_contested(instance, everything)[:, None]).T)
+    if _boxes(contested) > tuning.load_model_boxes:
         return
     ask = partial(_ask_cpsat, best, contested, with_offsets=False)
-    if not best.fits and (choice := ask("overflow", budget.portion(0.3))) is not None:
-        _pack_and_repair(best, choice, budget.portion(0.5))
+    if not best.fits and (choice := ask("overflow", budget.portion(tuning.fitting_choice_share))) is not None:
+        _pack_and_repair(best, choice, budget.portion(tuning.fitting_packing_share))
     margin = 0.0
-    choosing = budget.portion(0.65)
-    for _ in range(_REPAIRS):
+    choosing = budget.portion(tuning.cheaper_choices_share)
+    for _ in range(tuning.repairs):
         if not best.fits or best.has_least_cost:
             break
-        choice = ask("cost", choosing.portion(0.4 if margin else 0.8), margin=margin)
+        share = tuning.later_choice_share if margin else tuning.first_choice_share
+        choice = ask("cost", choosing.portion(share), margin=margin)
         if choice is None:
             break
-        # A choice tends to pack at once or not at all, so short tries beat a long one.
-        miss = _pack_and_repair(best, choice, budget.portion(0.07))
+        miss = _pack_and_repair(best, choice, budget.portion(tuning.choice_packing_share))
         if margin and not miss:
             break
-        margin += min(0.5 * miss, _MARGIN_STEP)
+        margin += min(miss / 2, tuning.margin_step)
     if best.fits and not (best.has_least_cost or best.is_settled or budget.is_spent):
         fill_pools(best, partial(_swap_in, best, budget), "search")
-    if best.has_least_cost and _boxes(everything) <= _LOAD_MODEL_BOXES:
-        choice = _ask_cpsat(best, everything, "peak", budget.portion(0.5), with_offsets=False)
+    if best.has_least_cost and _boxes(everything) <= tuning.load_model_boxes:
+        choice = _ask_cpsat(
+            best, everything, "peak", budget.portion(tuning.peak_choice_share), with_offsets=False
+        )
         if choice is not None:
             _pack(best, choice, placement.auto, budget, minimize=True)
 
 
-def _is_contested(best: Incumbent, reductions: Sequence[Reduction]) -> Bools:
+def _is_contested(instance: Instance, reductions: Sequence[Reduction]) -> Bools:
     """By buffer: whether it is live when a pool could be overloaded. The others need no choosing."""
-    contested = np.zeros(len(best.problem), bool)
+    contested = np.zeros(len(instance.problem), bool)
     for reduction in reductions:
         packing = reduction.packing
         is_overloaded = section_loads(reduction) > packing.room_below(reduction.capacity)
@@ -187,7 +185,7 @@ def _swap_in(best: Incumbent, budget: Budget, reduction: Reduction, must_stay: B
 
 def _solve_whole_model(best: Incumbent, budget: Budget) -> None:
     """Pools and offsets at once: first a fit, then the least cost, then the least peak."""
-    ask = partial(_ask_cpsat, best, best.reductions(best.candidates.T), with_offsets=True)
+    ask = partial(_ask_cpsat, best, best.instance.reductions(best.instance.candidates.T), with_offsets=True)
     if not best.fits:
         ask("overflow", budget)
     if best.fits and not best.has_least_cost:
@@ -199,7 +197,7 @@ def _solve_whole_model(best: Incumbent, budget: Budget) -> None:
 def _ask_cpsat(
     best: Incumbent,
     reductions: Sequence[Reduction],
-    objective: Objective,
+    objective: ObjectiveName,
     budget: Budget,
     *,
     with_offsets: bool,
@@ -208,12 +206,11 @@ def _ask_cpsat(
     """Record CP-SAT's bound, and its plan if it has offsets. Returns its choice of pools."""
     if best.plan is None or best.is_settled or budget.is_spent or not reductions:
         return None
-    from memplan.solver.cpsat.models import improve_plan
+    from memplan.solver.cpsat.models import Question, improve_plan
 
     least = {"overflow": 0, "cost": best.cost_bound, "peak": best.peak_bound}[objective]
-    bound, offsets, pool_index = improve_plan(
-        reductions, best, objective, least, budget, with_offsets=with_offsets, margin=margin
-    )
+    question = Question(best.instance, best.plan, objective, with_offsets, margin)
+    bound, offsets, pool_index = improve_plan(question, reductions, least, best.context, budget)
     if with_offsets and offsets is not None and pool_index is not None:
         best.offer(offsets, pool_index, "cpsat")
     if objective == "cost":

@@ -2,14 +2,13 @@
 
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 from ortools.sat.python.cp_model import CpModel
 
 from memplan.heuristics.arrays import NONE, Ints
-from memplan.solver.assignment.bounds import cheapest_cost
-from memplan.solver.assignment.incumbent import Incumbent
 from memplan.solver.budget import Budget, SolveContext
 from memplan.solver.cpsat import objectives
 from memplan.solver.cpsat.constraints import add_load_limits, add_placement_rules
@@ -17,14 +16,14 @@ from memplan.solver.cpsat.driver import minimize
 from memplan.solver.cpsat.scaling import narrowed
 from memplan.solver.cpsat.variables import add_hint, new_variables
 from memplan.solver.model.plan import Plan
+from memplan.solver.reduction.instance import Instance
 from memplan.solver.reduction.pool import Reduction
 
-Objective = Literal["overflow", "cost", "peak"]
+ObjectiveName = Literal["overflow", "cost", "peak"]
 
 
 class Answer(NamedTuple):
-    bound: int
-    """On the objective. It only says something new if it is above the `least` that was asked for."""
+    bound: int  # on the objective; it only says something new if it is above the `least` asked for
     offsets: Ints | None = None
     pool_index: Ints | None = None
 
@@ -34,7 +33,7 @@ def pack_pool(
 ) -> Answer:
     """Looks for a plan lower than `start`, and for a bound on the top. Both are in units."""
     (narrow,) = narrowed([reduction], [reduction.packing.top(start)], one_unit=False)
-    share = 1 if narrow is reduction else 0.5
+    share = 1 if narrow is reduction else context.tuning.wide_model_share
     bound, offsets, _ = lower_top(reduction, start, least, context, budget.portion(share), hinted)
     if narrow is not reduction and not budget.is_spent:
         coarse = lower_top(narrow, start * reduction.unit // narrow.unit, 0, context, budget, hinted).bound
@@ -55,73 +54,70 @@ def lower_top(
     return Answer(outcome.bound, outcome.offsets(pool) if outcome.solver else None)
 
 
-def improve_plan(
-    reductions: Sequence[Reduction],
-    best: Incumbent,
-    objective: Objective,
-    least: int,
-    budget: Budget,
-    *,
-    with_offsets: bool,
-    margin: float = 0,
-) -> Answer:
-    """Lower one objective of the best plan, keeping those before it. `reductions` are by pool.
+@dataclass(frozen=True)
+class Question:
+    """Asks for a plan that is better than `start` in one objective, and no worse in those before it."""
 
-    Without offsets, only the loads must fit: that gives a choice of pools to try, and a valid bound.
-    Buffers that are then left out of the reductions go to their cheapest pools.
-    A `margin` keeps that fraction of each capacity free, and voids the bound.
-    """
-    start = best.plan
-    assert start is not None
-    horizons = [_horizon(reduction, start, objective, margin) for reduction in reductions]
+    instance: Instance
+    start: Plan
+    objective: ObjectiveName
+    with_offsets: bool
+    """Without offsets, only the loads must fit. That gives a choice of pools to try, and a valid bound."""
+    margin: float = 0
+    """The fraction of each capacity that must stay free. With a margin, there is no bound."""
+
+
+def improve_plan(
+    question: Question, reductions: Sequence[Reduction], least: int, context: SolveContext, budget: Budget
+) -> Answer:
+    """Chooses pools for the buffers of `reductions`, which are by pool. Others go to their cheapest pools."""
+    horizons = [_horizon(reduction, question) for reduction in reductions]
 
     def solve(stated: Sequence[Reduction], least: int, budget: Budget) -> Answer:
         tops = [top * r.unit // s.unit for top, r, s in zip(horizons, reductions, stated, strict=True)]
-        return _solve_pools(stated, tops, best, objective, least, budget, with_offsets, not margin)
+        return _solve_pools(question, stated, tops, least, context, budget)
 
-    narrow = narrowed(reductions, horizons, one_unit=objective == "peak")
+    narrow = narrowed(reductions, horizons, one_unit=question.objective == "peak")
     if all(map(operator.is_, narrow, reductions)):
         answer = solve(reductions, least, budget)
-    elif with_offsets:
-        answer = solve(reductions, least, budget.portion(0.5))._replace(bound=solve(narrow, 0, budget).bound)
+    elif question.with_offsets:
+        answer = solve(reductions, least, budget.portion(context.tuning.wide_model_share))
+        answer = answer._replace(bound=solve(narrow, 0, budget).bound)
     else:
         answer = solve(narrow, 0, budget)
-    is_proof = not margin and all(reduction.with_handovers.is_exact for reduction in reductions)
+    is_proof = not question.margin and all(reduction.with_handovers.is_exact for reduction in reductions)
     return answer._replace(bound=max(least, answer.bound) if is_proof else least)
 
 
 def _solve_pools(
+    question: Question,
     reductions: Sequence[Reduction],
     horizons: Sequence[int],
-    best: Incumbent,
-    objective: Objective,
     least: int,
+    context: SolveContext,
     budget: Budget,
-    with_offsets: bool,
-    no_dearer: bool,
 ) -> Answer:
-    """States the model of several pools and solves it, starting from the best plan."""
-    model, start, context = CpModel(), best.plan, best.context
-    assert start is not None
-    pools = new_variables(model, reductions, horizons, with_offsets)
+    """States the model of several pools and solves it."""
+    model, instance, start = CpModel(), question.instance, question.start
+    pools = new_variables(model, reductions, horizons, question.with_offsets)
     for pool in pools:
         context.checkpoint()
-        (add_placement_rules if with_offsets else add_load_limits)(model, pool)
+        (add_placement_rules if question.with_offsets else add_load_limits)(model, pool)
         rows, index = pool.reduction.rows, pool.reduction.pool_index
         add_hint(model, pool, (start.pool_index[rows] == index).tolist(), pool.reduction.hints(start.offsets))
-    if objective == "overflow":
+    if question.objective == "overflow":
         target = objectives.overflow(model, pools)
     else:
-        left_out = best.occupied.copy()
+        left_out = instance.occupied.copy()
         left_out[np.concatenate([reduction.rows for reduction in reductions])] = False
-        cost = objectives.cost(pools, cheapest_cost(best, left_out))
-        if no_dearer:  # With a margin, a dearer choice may still win once its holes are filled.
+        cost = objectives.cost(pools, instance.cheapest_cost(left_out))
+        if not question.margin:  # With one, a dearer choice may still win once its holes are filled.
             model.add(cost.expression <= (start.cost - cost.constant) // cost.factor)
-        target = cost if objective == "cost" else objectives.peak(model, pools)
+        target = cost if question.objective == "cost" else objectives.peak(model, pools)
     outcome = minimize(model, pools, target, least, context, budget)
     if outcome.solver is None:
         return Answer(outcome.bound)
-    offsets, pool_index = start.offsets.copy(), best.cheapest.copy()
+    offsets, pool_index = start.offsets.copy(), instance.cheapest.copy()
     for pool in pools:
         placed = outcome.offsets(pool)
         rows = pool.reduction.rows[placed != NONE]
@@ -130,13 +126,13 @@ def _solve_pools(
     return Answer(outcome.bound, offsets, pool_index)
 
 
-def _horizon(reduction: Reduction, start: Plan, objective: Objective, margin: float) -> int:
+def _horizon(reduction: Reduction, question: Question) -> int:
     """A top that no plan worth having exceeds."""
-    packing = reduction.packing
+    packing, start, objective = reduction.packing, question.start, question.objective
     fixed = max(int((packing.pin + packing.padded_size).max()), int(packing.reserved.max(initial=0)))
     stacked = fixed + int(np.sum(packing.padded_size + packing.alignment - 1))
     stacked = max(stacked, start.pool_sizes[reduction.pool.name] // reduction.unit)
     if objective == "overflow":
         return stacked
-    limit = reduction.capacity - int(reduction.capacity * margin)
+    limit = reduction.capacity - int(reduction.capacity * question.margin)
     return min(stacked, limit, start.peak // reduction.unit if objective == "peak" else limit)

@@ -1,6 +1,7 @@
 """Which stages a pool goes through, and with what share of the budget. A proof skips the rest."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -12,62 +13,67 @@ from memplan.solver.placement.state import PoolState
 
 Portfolio = Callable[[PoolState, Budget], None]
 
-CPSAT_BOXES = 3_000
-"""The most that CP-SAT is given: past this it cannot even load the model within a usual budget."""
-
-_TINY, _SMALL = 40, 600
-"""Boxes. CP-SAT settles a tiny problem outright. On a small one, skyline reruns are wasted time."""
-
-_GREEDY_RUNS = 32
-_FIRST_SEARCH = 100_000_000
-
 
 def auto(state: PoolState, budget: Budget) -> None:
+    """Runs the cheap engines first, and then the exact ones that suit the pool's rules and size."""
     if state.is_done:
         return
-    boxes, is_plain = len(state.reduction.boxes.owner), state.reduction.bounding_boxes.is_exact
-    if boxes > _SMALL or not is_plain:
+    tuning, boxes = state.context.tuning, len(state.reduction.boxes.owner)
+    is_large, is_rectangles = boxes > tuning.small_boxes, state.reduction.bounding_boxes.is_exact
+    if is_large or not is_rectangles:
         stages.greedy(state, budget, runs=2, only="skyline")
-        if boxes > _SMALL:
-            stages.search_core(state, budget.portion(0.2 if boxes <= CPSAT_BOXES else 0.9))
-        # Slower than the skyline, but better where sizes vary wildly.
+        if is_large:
+            share = tuning.near_peak_share if boxes <= tuning.cpsat_boxes else tuning.large_near_peak_share
+            stages.search_near_peak(state, budget.portion(share))
+        # First-fit is slower than the skyline, but better where sizes vary wildly.
         stages.greedy(state, budget, runs=2, only="first_fit")
-    if boxes > _SMALL:
-        stages.greedy(state, budget.portion(0.3 if is_plain else 0.15), settle=True, only="skyline")
-    (_bare_rectangles if is_plain else _any_shapes)(state, budget, boxes)
+    if is_large:
+        share = tuning.settling_share if is_rectangles else tuning.shaped_settling_share
+        stages.greedy(state, budget.portion(share), settle=True, only="skyline")
+    (_bare_rectangles if is_rectangles else _any_shapes)(state, budget, boxes)
     stages.greedy(state, budget, settle=True)
 
 
 def _bare_rectangles(state: PoolState, budget: Budget, boxes: int) -> None:
-    """The search is exact here, but CP-SAT is quicker to prove that alignments or pins force waste."""
-    packing = state.reduction.packing
-    is_awkward = bool(np.any(packing.alignment > 1) or np.any(packing.pin != NONE))
-    if is_awkward:
-        stages.bound_by_sections(state, budget.portion(0.1, most=_FIRST_SEARCH / 5))
-    stages.search(state, budget.portion(0.5, most=_FIRST_SEARCH))
-    if boxes <= (_SMALL if is_awkward else _TINY):
-        stages.cpsat(state, budget.portion(0.5 if boxes <= _TINY else 0.15))
+    """Relies on the search, which is exact here. CP-SAT only proves sooner that alignments or pins waste."""
+    tuning, packing = state.context.tuning, state.reduction.packing
+    may_waste = bool(np.any(packing.alignment > 1) or np.any(packing.pin != NONE))
+    if may_waste:
+        stages.bound_by_sections(state, budget.portion(tuning.section_bound_share, tuning.section_bound_work))
+    stages.search(state, budget.portion(tuning.first_search_share, tuning.first_search_work))
+    if boxes <= tuning.tiny_boxes:
+        stages.cpsat(state, budget.portion(tuning.tiny_cpsat_share))
+    elif may_waste and boxes <= tuning.small_boxes:
+        stages.cpsat(state, budget.portion(tuning.small_cpsat_share))
     stages.search(state, budget)
 
 
 def _any_shapes(state: PoolState, budget: Budget, boxes: int) -> None:
-    stages.greedy(state, budget.portion(0.1), _GREEDY_RUNS)
-    stages.search(state, budget.portion(0.2, most=1e6 * boxes))
-    stages.greedy(state, budget.portion(0.1), 4 * _GREEDY_RUNS, settle=True)
-    if boxes > _TINY:
-        stages.cpsat_neighbourhoods(state, budget.portion(0.5 if boxes <= _SMALL else 1))
-    if boxes <= _SMALL:
+    """Relies on CP-SAT, the only engine that is exact under every rule, after a start from the others."""
+    tuning = state.context.tuning
+    is_small = boxes <= tuning.small_boxes
+    stages.greedy(state, budget.portion(tuning.greedy_share), tuning.greedy_runs)
+    stages.search(state, budget.portion(tuning.shaped_search_share, tuning.shaped_work_per_box * boxes))
+    stages.greedy(state, budget.portion(tuning.greedy_share), 4 * tuning.greedy_runs, settle=True)
+    if boxes > tuning.tiny_boxes:
+        stages.cpsat_neighbourhoods(state, budget.portion(tuning.neighbourhood_share if is_small else 1))
+    if is_small:
         stages.cpsat(state, budget)
 
 
 def greedy(state: PoolState, budget: Budget) -> None:
-    stages.greedy(state, budget, _GREEDY_RUNS, settle=True)
+    stages.greedy(state, budget, state.context.tuning.greedy_runs, settle=True)
 
 
 def cpsat(state: PoolState, budget: Budget, hinted: bool = True) -> None:
-    is_too_large = len(state.reduction.boxes.owner) > CPSAT_BOXES
+    tuning = state.context.tuning
+    most = tuning.cpsat_boxes
+    is_too_large = len(state.reduction.boxes.owner) > most
     if hinted:  # A refusal should not wait for first-fit.
-        stages.greedy(state, budget.portion(0.1), runs=2, only="skyline" if is_too_large else None)
+        stages.greedy(state, budget.portion(tuning.greedy_share), 2, only="skyline" if is_too_large else None)
     if is_too_large and not state.is_done:
-        raise Refused(f"Method 'cpsat' takes up to {CPSAT_BOXES:,} buffers and views in a pool. Use 'auto'.")
+        raise Refused(f"Method 'cpsat' takes up to {most:,} buffers and views in a pool. Use 'auto'.")
     stages.cpsat(state, budget, hinted)
+
+
+cpsat_cold = partial(cpsat, hinted=False)

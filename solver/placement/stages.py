@@ -14,12 +14,6 @@ from memplan.heuristics.reweighting import largest_first, settled_runs
 from memplan.solver.budget import Budget
 from memplan.solver.placement.state import PoolState
 
-_THREADED_FROM = 2_000
-"""Shorter greedy runs spend their time in Python, where threads only get in each other's way."""
-
-_ONE_STREAM_FROM = 500_000
-"""A first-fit pass holds about 400 bytes per buffer, which is too much to have twice."""
-
 
 def _has_work(state: PoolState, budget: Budget, needs_timeline: bool = True) -> bool:
     return not (state.is_done or budget.is_spent) and (state.reduction.problem.timeline or not needs_timeline)
@@ -33,13 +27,11 @@ def greedy(
     for position, (engine, streams) in enumerate(engines.items()):
         if not _has_work(state, budget, needs_timeline=False):
             return
-        if (settle or engine == "first_fit") and len(state.offsets) > _ONE_STREAM_FROM:
+        if (settle or engine == "first_fit") and len(state.offsets) > state.context.tuning.one_stream_buffers:
             streams = streams[:1]
         if settle:
-            streams = [
-                settled_runs(state.reduction.with_handovers.packing, stream, state.checkpoint)
-                for stream in streams
-            ]
+            packing = state.reduction.with_handovers.packing
+            streams = [settled_runs(packing, stream, state.checkpoint) for stream in streams]
         _rerun(state, engine, streams, budget.portion(1 / (len(engines) - position)), runs)
 
 
@@ -47,7 +39,7 @@ def _rerun(
     state: PoolState, engine: str, streams: Sequence[Iterator[Placed]], budget: Budget, runs: float
 ) -> None:
     jobs = [partial(next, stream) for stream in streams]
-    threaded = len(state.offsets) >= _THREADED_FROM
+    threaded = len(state.offsets) >= state.context.tuning.threaded_buffers
     while runs > 0 and not (state.is_done or budget.is_spent):
         results = state.context.side_by_side(jobs) if threaded else [job() for job in jobs]
         for placed in results:
@@ -61,14 +53,14 @@ def search(state: PoolState, budget: Budget) -> None:
     """Search the highest component, again and again. Only for bare rectangles is a failure a proof."""
     if not _has_work(state, budget):
         return
-    from memplan.solver.search.driver import MAX_BUFFERS, Descent
+    from memplan.solver.search.driver import Descent
 
     bounding_boxes, position, is_exact = formulation = state.reduction.bounding_boxes
     box_components = bounding_boxes.components()
     while _has_work(state, budget):
         highest = int(state.tops.argmax())
         begin, end = box_components[highest : highest + 2]
-        if end - begin > MAX_BUFFERS:
+        if end - begin > state.context.tuning.search_buffers:
             return
         members = slice(*state.components[highest : highest + 2])
         if highest not in state.descents:
@@ -91,13 +83,13 @@ def search(state: PoolState, budget: Budget) -> None:
         state.report("searching")
 
 
-def search_core(state: PoolState, budget: Budget) -> None:
+def search_near_peak(state: PoolState, budget: Budget) -> None:
     if not _has_work(state, budget):
         return
-    from memplan.solver.search.near_peak import plans_around_core
+    from memplan.solver.search.near_peak import plans_from_the_peak
 
     bounding_boxes, position, _ = formulation = state.reduction.bounding_boxes
-    for offsets, bound in plans_around_core(bounding_boxes, state.goal, state.context, budget):
+    for offsets, bound in plans_from_the_peak(bounding_boxes, state.goal, state.context, budget):
         state.offer(offsets[position], "search + skyline")
         state.raise_bound(bound, formulation)
         state.report("searching")

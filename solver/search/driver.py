@@ -11,18 +11,8 @@ from memplan.solver.budget import Budget, SolveContext
 from memplan.solver.search.kernel import FOUND, REFUTED, advance
 from memplan.solver.search.state import BY_BULK, LEAST_SLACK, LOWEST_FIRST, SAVED, Search, lay_out, new_search
 
-MAX_BUFFERS = 6_000
-"""Past this, one dive takes longer than many skyline runs, which then do better."""
-
-_SHORTEST_SLICE, _LONGEST_SLICE = 300_000, 20_000_000
 _CALL = 20_000
 """The work that a call from Python amounts to."""
-
-_THREADED_FROM = 5_000_000
-"""Waking a second thread takes longer than many problems do."""
-
-_AT_GOAL_ONLY = 40_000_000
-"""Most problems that can meet their bound do so within this work. After it, one slice in five tries."""
 
 _AFRESH = np.array([LOWEST_FIRST]), np.array([LOWEST_FIRST + BY_BULK, LOWEST_FIRST, 0])
 FROM_BEST = SAVED + np.array([0, LOWEST_FIRST, LEAST_SLACK, BY_BULK, LOWEST_FIRST + BY_BULK])
@@ -42,6 +32,7 @@ class Descent:
     ) -> None:
         self.packing = packing
         self.context = context
+        self.tuning = context.tuning
         self.layout = lay_out(
             packing, (packing.stop - packing.first).astype(float) if length is None else length
         )
@@ -60,15 +51,15 @@ class Descent:
     def round(self, goal: int, top: int = UNLIMITED) -> Round:
         """One slice of work in each stream. `top` is that of the best plan known elsewhere."""
         goal = max(goal, self.refuted + 1)
-        work = min(max(_SHORTEST_SLICE, self.work // 8), _LONGEST_SLICE)
+        work = min(max(self.tuning.shortest_slice, self.work // 8), self.tuning.longest_slice)
         jobs = [partial(self._stream, stream, goal, top, work) for stream in range(self.context.streams)]
-        if self.work >= _THREADED_FROM:
+        if self.work >= self.tuning.threaded_work:
             rounds = self.context.side_by_side(jobs)
         else:
             rounds = [jobs[0]()]
             rounds += [jobs[1]()] if self.packing.top(rounds[0].offsets) > goal else []
         best = min((self.best, *(r.offsets for r in rounds)), key=self.packing.top)
-        self.stalled = self.stalled + 1 if best is self.best and self.work >= _AT_GOAL_ONLY else 0
+        self.stalled = self.stalled + 1 if best is self.best and self.work >= self.tuning.at_goal_work else 0
         self.best, self.refuted = best, max(self.refuted, *(r.refuted for r in rounds))
         work = max(r.work for r in rounds) + 3 * _CALL
         self.work += work
@@ -76,7 +67,9 @@ class Descent:
         return Round(best, self.refuted, work)
 
     def _stream(self, stream: int, goal: int, top: int, work: int) -> Round:
-        at_goal = self.work < _AT_GOAL_ONLY or (self.rounds * self.context.streams + stream) % 5 == 0
+        at_goal = (
+            self.work < self.tuning.at_goal_work or (self.rounds * self.context.streams + stream) % 5 == 0
+        )
         if (stream, at_goal) not in self.searches:
             seed = (self.context.seed * 1009 + 2 * stream + at_goal) % UNLIMITED
             self.searches[stream, at_goal] = new_search(self.packing, self.best, seed)

@@ -14,36 +14,33 @@ from memplan.heuristics.packing import Packing
 from memplan.heuristics.reweighting import largest_first, weighted_length
 from memplan.heuristics.skyline import place_on_skyline
 from memplan.solver.budget import Budget, SolveContext
-from memplan.solver.search.driver import MAX_BUFFERS, Descent
+from memplan.solver.search.driver import Descent
 
-_TIGHT = 0.98
-_MOST_BULKY = 1_500
-_ATTEMPTS = 8
-_SEARCH_WORK = 100_000_000
 _WORK_PER_BUFFER = 500
 """About what packing the rest around a core takes. It is not begun with less."""
 
-_SECTIONS_ALONE, _BUFFERS_ALONE = 8, 16
 
-
-def plans_around_core(
+def plans_from_the_peak(
     packing: Packing, goal: int, context: SolveContext, budget: Budget
 ) -> Iterator[tuple[Ints, int]]:
     """A few plans, each with a bound, until one meets `goal`. Sections that overflow join the core."""
     load = section_totals(packing.first, packing.stop, packing.padded_size, packing.sections)
+    tuning = context.tuning
     length = weighted_length(packing, (load / load.max()) ** 16)
-    is_tight = load >= _TIGHT * load.max()
-    always = _is_bulky(packing, load) | (packing.pin != NONE)
-    for _ in range(_ATTEMPTS):
+    is_tight = load >= tuning.tight_load * load.max()
+    always = _is_bulky(packing, load, tuning.bulky_buffers) | (packing.pin != NONE)
+    for _ in range(tuning.near_peak_attempts):
         in_core = (span_totals(packing.first, packing.stop, is_tight) > 0) | always
         members = in_core.nonzero()[0]
-        if len(members) > min(MAX_BUFFERS, len(in_core) - 1) or budget.is_spent:
+        if len(members) > min(tuning.search_buffers, len(in_core) - 1) or budget.is_spent:
             return
         if budget.work < _WORK_PER_BUFFER * len(in_core):
             return
         core = packing.take(members)
         descent = Descent(core, context, place_on_skyline(core, length[members]).offsets, length[members])
-        descent.run_to(goal, budget.portion(most=max(_SEARCH_WORK, _WORK_PER_BUFFER * len(in_core))))
+        descent.run_to(
+            goal, budget.portion(most=max(tuning.first_search_work, _WORK_PER_BUFFER * len(in_core)))
+        )
         goal = max(goal, descent.refuted + 1)
         pin = np.full(len(in_core), NONE)
         pin[members] = descent.best
@@ -59,11 +56,11 @@ def plans_around_core(
             is_tight[first + load[first:stop].argmax()] = True
 
 
-def _is_bulky(packing: Packing, load: Ints) -> Bools:
+def _is_bulky(packing: Packing, load: Ints, most: int) -> Bools:
     """The buffers that are largest against the slack around them. The core must leave them a gap."""
     slack = load.max() - np.maximum(load[packing.first], load[packing.stop - 1])
     bulk = packing.padded_size / (slack + packing.padded_size)
-    count = min(len(bulk) // 50, _MOST_BULKY)
+    count = min(len(bulk) // 50, most)
     is_bulky: Bools = bulk > np.partition(bulk, -count - 1)[-count - 1]
     return is_bulky
 
@@ -71,10 +68,10 @@ def _is_bulky(packing: Packing, load: Ints) -> Bools:
 def section_bound(packing: Packing, offsets: Ints, bound: int, context: SolveContext, budget: Budget) -> int:
     """Raise `bound` by packing each of the heaviest sections on its own, starting from the plan `offsets`."""
     load = section_totals(packing.first, packing.stop, packing.padded_size, packing.sections)
-    for section in largest_first(load)[:_SECTIONS_ALONE].tolist():
+    for section in largest_first(load)[: context.tuning.sections_alone].tolist():
         members = np.flatnonzero((packing.first <= section) & (section < packing.stop))
-        if len(members) <= _BUFFERS_ALONE:
+        if len(members) <= context.tuning.buffers_alone:
             descent = Descent(packing.take(members), context, offsets[members])
-            descent.run_to(bound, budget.portion(0.5))
+            descent.run_to(bound, budget.portion(context.tuning.section_share))
             bound = max(bound, descent.refuted + 1)
     return bound
