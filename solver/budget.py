@@ -1,4 +1,4 @@
-"""What one call of `solve` may spend, and how it uses its threads."""
+"""Defines what one call of `solve` may spend, and how it uses its threads."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ class _OutOfTimeError(Exception):
 
 
 class Progress(NamedTuple):
+    """A report from a running solve, with the best peak and its bound where the stage knows them."""
+
     stage: str
     seconds: float
     peak: int | None
@@ -37,7 +39,7 @@ class Progress(NamedTuple):
 
 @dataclass
 class Budget:
-    """Work, which is repeatable, or time. What a portion spends, its parent spends too."""
+    """A budget is an amount of work, which is repeatable, or a deadline. Its parent spends what it does."""
 
     work: float = math.inf
     deadline: float = math.inf
@@ -57,12 +59,14 @@ class Budget:
         return self.work <= 0 or not self.seconds or (self.parent is not None and self.parent.is_spent)
 
     def portion(self, fraction: float = 1, most: float = math.inf) -> Budget:
-        """That fraction of what is left, and no more than the work `most`."""
+        """Returns a budget with that fraction of what is left, and no more than the work `most`."""
         return Budget(min(fraction * self.work, most), now() + fraction * self.seconds, self)
 
 
 @dataclass
 class SolveContext:
+    """Carries the options, budget and threads of one call of `solve` to every engine."""
+
     budget: Budget
     tuning: Tuning
     minimize: bool = True
@@ -99,13 +103,13 @@ class SolveContext:
             self.progress(Progress(stage, now() - self.started, peak, lower_bound))
 
     def checkpoint(self) -> None:
-        """Abandon the current step, as far as the nearest `interruptible`, if the run is over."""
+        """Leaves the nearest `interruptible` block if the time is up or Ctrl-C was pressed."""
         if self.interrupted or not self.budget.seconds:
             raise _OutOfTimeError
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
-        """The first Ctrl-C ends the budget, so that callers wind down with what they have."""
+        """Makes the first Ctrl-C end the budget, so that callers wind down with what they have."""
         try:
             yield
         except _OutOfTimeError:

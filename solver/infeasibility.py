@@ -1,4 +1,7 @@
-"""Finds the reason why a problem has no plan."""
+"""Finds the reason why a problem has no plan, and the capacities with which it would have one.
+
+A buffer is captive to a set of pools if it may use no pool outside it.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 from itertools import compress
@@ -31,7 +34,7 @@ def unreachable(problem: Problem) -> NoReachablePool | None:
 
 
 def bad_pin(problem: Problem) -> BadPin | None:
-    """The pinned buffers alone must make a valid plan."""
+    """Returns the rule that the pinned buffers break by themselves, if there is one."""
     rows = (problem.columns.offset != NONE).nonzero()[0]
     if not len(rows):
         return None
@@ -46,13 +49,13 @@ def bad_pin(problem: Problem) -> BadPin | None:
 
 
 def overload(instance: Instance) -> Overload | None:
-    """The worst case of a set of pools whose captive buffers need more than it holds."""
+    """Returns the worst case of a set of pools whose captive buffers need more than it holds."""
     found = (_overload_of(*group) for group in _captive_groups(instance))
     return max(filter(None, found), key=lambda overload: overload.over, default=None) or _too_large(instance)
 
 
 def _too_large(instance: Instance) -> Overload | None:
-    """A buffer cannot be split between pools, so it overloads even the largest of its own."""
+    """Finds a buffer that is larger than every pool that it may use."""
     problem = instance.problem
     capacities = problem.candidates * list(map(capacity_of, problem.pools))
     for row in np.flatnonzero(problem.size > capacities.max(axis=1)).tolist():
@@ -66,7 +69,7 @@ def _too_large(instance: Instance) -> Overload | None:
 
 
 def _reserved(pool: Pool) -> int:
-    """The reserved bytes within the capacity."""
+    """Counts the reserved bytes within the pool's capacity."""
     return sum(max(0, min(hi, capacity_of(pool)) - lo) for lo, hi in merged_ranges(pool.reserved))
 
 
@@ -103,7 +106,10 @@ def _overload_of(reduction: Reduction, pools: list[int]) -> Overload | None:
 
 
 def infeasible_subset(problem: Problem, is_infeasible: Callable[[Problem], bool], budget: Budget) -> Problem:
-    """Drop buffers, in ever smaller runs of time, for as long as the rest is still proved infeasible."""
+    """Drops ever smaller runs of buffers while the rest is still proved infeasible.
+
+    This is the deletion filter for infeasible subsystems (Chinneck and Dravnieks, 1991).
+    """
     rows = np.flatnonzero(problem.size > 0)
     rows = rows[np.argsort(problem.start[rows], kind="stable")]
     chunk = len(rows)

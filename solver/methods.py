@@ -1,4 +1,4 @@
-"""What each `method` does with a problem."""
+"""Defines what each name that `solve` accepts as its `method` runs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,6 +22,7 @@ Method = Callable[[Incumbent], None]
 
 
 def _run_portfolios(pack: Portfolio, choose: Method, best: Incumbent) -> None:
+    """Runs `choose` if any buffer has a choice of pools, and otherwise packs each pool with `pack`."""
     instance, context = best.instance, best.context
     if assignment.has_choices(instance):
         prove_without_search(best)

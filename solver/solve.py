@@ -1,4 +1,4 @@
-"""`solve`: runs a method, and turns what it found into a plan or a verdict."""
+"""Defines `solve`, which runs a method and turns what it found into a plan or a verdict."""
 
 import math
 import os
@@ -102,12 +102,12 @@ def _new_context(
 
 
 def _seconds_to_finish(problem: Problem) -> float:
-    """About what must follow a time limit: verifying, and with several pools the pass under way."""
+    """Estimates the time that the pass under way and the verifier take after a time limit."""
     return len(problem) * (5e-7 if len(problem.pools) == 1 else 4e-6)
 
 
 def _attempt(problem: Problem, method: Method, context: SolveContext, may_retry: bool = True) -> Incumbent:
-    """Should an engine's plan fail the verifier, start over and verify every candidate."""
+    """Runs the method. If a plan fails the verifier, it starts over and verifies every candidate."""
     best, work = Incumbent(Instance(problem, context.tuning), context), context.budget.work
     try:
         method(best)
@@ -136,8 +136,11 @@ def _finish(best: Incumbent) -> Plan:
     )
 
 
-def _solve_subproblem(problem: Problem, context: SolveContext, budget: Budget, minimize: bool) -> Incumbent:
-    """Solve a side question within `budget`, on the run's threads."""
+def _solve_subproblem(
+    problem: Problem, context: SolveContext, budget: Budget, minimize: bool = False
+) -> Incumbent:
+    """Solves a changed problem for an explanation, with a part of `budget` and the same threads."""
+    budget = budget.portion(1 if minimize else context.tuning.subproblem_share)
     side = replace(context, budget=budget, minimize=minimize, progress=None)
     side.threads = context.threads
     best = _attempt(problem, METHODS["auto"], side)
@@ -155,23 +158,20 @@ def _explain(best: Incumbent) -> Explanation:
     context, budget = best.context, _budget_to_explain(best.context)
 
     def is_infeasible(part: Problem) -> bool:
-        return _solve_subproblem(
-            part, context, budget.portion(context.tuning.subproblem_share), minimize=False
-        ).is_infeasible
+        return _solve_subproblem(part, context, budget).is_infeasible
 
     cause: Explanation | None = infeasibility.overload(best.instance)
     if cause is None:  # Among fewer buffers, an overload of just their pools may show.
         subset = infeasibility.infeasible_subset(best.problem, is_infeasible, budget)
-        cause = infeasibility.overload(Instance(subset, context.tuning)) or infeasibility.fragmentation(
-            subset
-        )
+        cause = infeasibility.overload(Instance(subset, context.tuning))
+        cause = cause or infeasibility.fragmentation(subset)
     return _with_remedy(cause, best.problem, best.plan, context)
 
 
 def _with_remedy(
     cause: Explanation, problem: Problem, nearest: Plan | None, context: SolveContext
 ) -> Explanation:
-    """Add the capacities of the plan that misses by least, if any plan does."""
+    """Adds to the explanation the capacities that would do, if any would."""
     uncapped = problem.without_capacities()
     if infeasibility.unreachable(uncapped) or infeasibility.bad_pin(uncapped):
         return cause
@@ -180,9 +180,7 @@ def _with_remedy(
     budget = _budget_to_explain(context).portion(context.tuning.advising_share)
 
     def fit(relaxed: Problem) -> Plan | None:
-        best = _solve_subproblem(
-            relaxed, context, budget.portion(context.tuning.subproblem_share), minimize=False
-        )
+        best = _solve_subproblem(relaxed, context, budget)
         return best.plan if best.fits else None
 
     return replace(cause, sufficient=infeasibility.sufficient_capacities(problem, plan, fit, budget))

@@ -1,4 +1,4 @@
-"""What must leave a pool that is too small, if buffers could be cut: a guide, and a bound on cost."""
+"""Bounds the cost and the peak without search, for buffers that have a choice of pools."""
 
 import heapq
 from fractions import Fraction
@@ -35,7 +35,7 @@ def sharpen_peak_bound(best: Incumbent) -> None:
 
 
 def _peak_bound(instance: Instance, candidates: Bools) -> int:
-    """Each pool holds its captive buffers, and the pools that share buffers hold the load between them."""
+    """Bounds the peak by the buffers that have only one pool, and by the load that pools share."""
     free = instance.occupied & (candidates.sum(axis=1) > 1)
     captive = instance.reductions((candidates & ~free[:, None]).T)
     sizes = {reduction.pool.name: reduction.pool_size(lower_bound(reduction).top) for reduction in captive}
@@ -49,9 +49,9 @@ def _peak_bound(instance: Instance, candidates: Bools) -> int:
 
 
 def fractional_spill(reduction: Reduction, capacity: int, movable: Bools, must_stay: Bools) -> Ints:
-    """By buffer: the units to spill, fewest in all, so that every section's load is within `capacity`.
+    """Returns, by buffer, the fewest units to spill if buffers could be cut to fit `capacity`.
 
-    Buffers in neither mask are ignored. As in Belady's cache, what is needed longest goes first.
+    Buffers in neither mask are ignored. What is needed longest goes first, as in Belady's MIN (1966).
     """
     first, stop, size = _cores(reduction)
     counted = size * (movable | must_stay)
@@ -82,7 +82,7 @@ def fractional_spill(reduction: Reduction, capacity: int, movable: Bools, must_s
 
 
 def _cores(reduction: Reduction) -> tuple[Ints, Ints, Ints]:
-    """By buffer: the first section, stop and size of one box that it holds and shares with no other."""
+    """Returns, by buffer, the first section, stop and size of a box that it shares with no other."""
     packing, shapes = reduction.packing, reduction.packing.shapes
     first, stop, size = np.zeros((3, len(packing.padded_size)), np.int64)
     height = shapes.hi - shapes.lo
@@ -97,7 +97,7 @@ def _cores(reduction: Reduction) -> tuple[Ints, Ints, Ints]:
 
 
 def spill_cost(instance: Instance) -> int:
-    """A bound on what buffers pay beyond their cheapest pools: each step up in price, by what must spill."""
+    """Bounds what buffers pay beyond their cheapest pools, by what must spill at each step up in price."""
     problem = instance.problem
     prices = np.array(problem.pool_costs)
     bound = 0
@@ -116,7 +116,7 @@ def spill_cost(instance: Instance) -> int:
 
 
 def _spilled_weight(reduction: Reduction, room: int, movable: Bools) -> int:
-    """For each of a few densities, what spills among the buffers at least that dense weighs that much."""
+    """Bounds the weight that spills, by what must spill among the buffers above each of a few densities."""
     weight, size = reduction.problem.columns.weight[reduction.rows], reduction.packing.padded_size
     # Densities are rounded down to a multiple of 2^-20, through integers, so the bound stays true.
     density = np.array([(w << 20) // s for w, s in zip(weight.tolist(), size.tolist(), strict=True)], object)

@@ -1,4 +1,4 @@
-"""Greedy plans for several pools: fill the cheapest, and pass on what does not fit."""
+"""Makes greedy plans for several pools, by filling the cheapest and passing on what does not fit."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ from memplan.solver.reduction.instance import Instance
 from memplan.solver.reduction.pool import Reduction
 
 Filler = Callable[[Reduction, Bools], Ints]
-"""Given a pool's buffers and which of them have no later pool: offsets, or NONE to pass one on."""
+"""A filler is told which buffers have no later pool. It returns offsets, or NONE to pass one on."""
 
 
 def fill_pools(best: Incumbent, fill: Filler, engine: str) -> None:
@@ -39,7 +39,7 @@ def fill_pools(best: Incumbent, fill: Filler, engine: str) -> None:
 
 
 def _overflow_with(reduction: Reduction, offsets: Ints, must_stay: Bools) -> Ints:
-    """Place what has nowhere else to go past the capacity, so that the miss can be measured."""
+    """Places past the capacity what has nowhere else to go, so that the miss can be measured."""
     stranded = must_stay & (offsets == NONE)
     if not stranded.any():
         return offsets
@@ -77,7 +77,7 @@ def _conflicts_by_row(instance: Instance) -> Ints:
 
 
 def keep_densest(reduction: Reduction, must_stay: Bools, offsets: Ints | None = None) -> Ints:
-    """First-fit around `offsets`: what must stay, then by weight per byte, then largest first."""
+    """Fits buffers around `offsets`: first those that must stay, then by weight per byte, then by size."""
     packing, problem = reduction.with_handovers.packing, reduction.problem
     density = problem.columns.weight[reduction.rows] / problem.size[reduction.rows]
     offsets = np.full(len(density), NONE) if offsets is None else offsets
@@ -86,7 +86,7 @@ def keep_densest(reduction: Reduction, must_stay: Bools, offsets: Ints | None = 
 
 
 def keep_fractional_optimum(reduction: Reduction, must_stay: Bools) -> Ints:
-    """Pack what the fractional optimum keeps whole, then top up with the rest."""
+    """Packs what the fractional optimum keeps whole, and then tops up with the rest."""
     packing = reduction.packing
     spill = fractional_spill(reduction, reduction.capacity, ~must_stay, must_stay)
     area = (packing.stop - packing.first) * packing.padded_size.astype(float)

@@ -1,4 +1,4 @@
-"""The best whole plan so far, and what is proved. Nothing gets in without passing the verifier."""
+"""Keeps the best whole plan so far, and what is proved. No plan gets in without passing the verifier."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -17,13 +17,13 @@ from memplan.solver.verifier.checks import verify
 
 
 def overflow(plan: Plan, problem: Problem) -> int:
-    """The bytes by which the plan's pools exceed the problem's capacities."""
+    """Returns the bytes by which the plan's pools exceed the problem's capacities."""
     limited = (pool for pool in problem.pools if pool.capacity is not None)
     return sum(max(0, plan.pool_sizes[pool.name] - capacity_of(pool)) for pool in limited)
 
 
 class Incumbent:
-    """Plans rank by bytes over capacity, then cost, then peak."""
+    """Ranks plans by overflow, then cost, then peak. It changes only through `offer` and `prove_...`."""
 
     def __init__(self, instance: Instance, context: SolveContext) -> None:
         self.instance = instance
@@ -56,7 +56,7 @@ class Incumbent:
         self.offer(offsets, pool_index, " + ".join(engines) or "skyline")
 
     def offer(self, offsets: Ints, pool_index: Ints, engine: str) -> None:
-        """Keep the plan if it is better. An invalid one raises, unless the run is already verify_all."""
+        """Keeps the plan if it is better. An invalid one raises, unless `verify_all` is already on."""
         problem, occupied = self.problem, self.instance.occupied
         offsets = np.where(occupied, offsets, np.maximum(problem.columns.offset, 0))
         plan = Plan.from_offsets(problem, offsets, np.where(occupied, pool_index, self.instance.cheapest))
@@ -88,7 +88,7 @@ class Incumbent:
         self._drop_false_proofs()
 
     def _drop_false_proofs(self) -> None:
-        """A verified plan outranks any proof against it. Later proofs build on earlier ones, so all go."""
+        """Drops all proofs if the verified plan contradicts one, since later proofs build on earlier ones."""
         if not (self.plan and self.fits):
             return
         if self.is_infeasible or (self.plan.cost, self.plan.peak) < (self.cost_bound, self.peak_bound):

@@ -1,4 +1,4 @@
-"""Packing several pools, once each buffer's pool is known."""
+"""Packs several pools, once each buffer's pool is known."""
 
 from collections.abc import Callable, Sequence
 
@@ -18,7 +18,7 @@ def pool_states(instance: Instance, pool_index: Ints, hints: Ints, context: Solv
 def pack_pools(
     states: Sequence[PoolState], portfolio: Portfolio, context: SolveContext, budget: Budget, minimize: bool
 ) -> None:
-    """Give every pool a plan, then share the budget: first among those that do not fit yet."""
+    """Gives every pool a plan, and then shares the budget, first among those that do not fit yet."""
     for state in states:
         state.start()
     with context.interruptible():

@@ -1,4 +1,4 @@
-"""Chooses each buffer's pool. Choice is split from packing, which beats one model of both."""
+"""Chooses each buffer's pool and then packs the pools, which works better than one model of both."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def choose_greedily(best: Incumbent) -> None:
 
 
 def _warm_start(best: Incumbent, portfolio: Portfolio, budget: Budget) -> None:
-    """Everything in its cheapest pool if that can work, and else a greedy spill."""
+    """Puts every buffer in its cheapest pool if that can work, and otherwise spills greedily."""
     instance, context = best.instance, best.context
     if best.cost_bound == instance.cheapest_cost():
         states = _pack(
@@ -98,13 +98,13 @@ def _pack(
 
 
 def _shrink_pools(best: Incumbent, portfolio: Portfolio, budget: Budget) -> None:
-    """Keep the best plan's choice of pools, and pack each one tighter."""
+    """Keeps the best plan's choice of pools, and packs each one tighter."""
     if (plan := best.plan) and not best.is_settled and not budget.is_spent:
         _pack(best, plan.pool_index, portfolio, budget, minimize=best.context.minimize, hints=plan.offsets)
 
 
 def _choose_by_load(best: Incumbent, budget: Budget) -> None:
-    """Let CP-SAT choose under load limits alone, then pack. If that misses, leave a margin and repeat."""
+    """Lets CP-SAT choose under load limits alone, and packs. After a miss, it leaves a margin."""
     instance, tuning = best.instance, best.context.tuning
     everything = instance.reductions(instance.candidates.T)
     contested = instance.reductions((instance.candidates & _is_contested(instance, everything)[:, None]).T)
@@ -137,7 +137,7 @@ def _choose_by_load(best: Incumbent, budget: Budget) -> None:
 
 
 def _is_contested(instance: Instance, reductions: Sequence[Reduction]) -> Bools:
-    """By buffer: whether it is live when a pool could be overloaded. The others need no choosing."""
+    """Marks the buffers that are live when a pool could be overloaded. The others need no choosing."""
     contested = np.zeros(len(instance.problem), bool)
     for reduction in reductions:
         packing = reduction.packing
@@ -151,7 +151,7 @@ def _boxes(reductions: Sequence[Reduction]) -> int:
 
 
 def _pack_and_repair(best: Incumbent, pool_index: Ints, budget: Budget) -> float:
-    """Pack, move on what sticks out, and fill the holes. Returns the worst miss, as a share of capacity."""
+    """Packs, moves on what sticks out, and fills holes. Returns the worst miss as a share of capacity."""
     states = _pack(best, pool_index, placement.auto, budget)
     if not best.has_least_cost and not best.context.interrupted:
         fill_pools(best, partial(_keep_packed, states), "search")
@@ -168,7 +168,7 @@ def _keep_packed(states: Sequence[PoolState], reduction: Reduction, must_stay: B
 
 
 def _swap_in(best: Incumbent, budget: Budget, reduction: Reduction, must_stay: Bools) -> Ints:
-    """The best plan's buffers for this pool, improved by swaps."""
+    """Returns the offsets of the best plan's buffers in this pool, improved by swaps."""
     from memplan.solver.assignment.swaps import Swaps
 
     assert best.plan is not None
@@ -184,7 +184,7 @@ def _swap_in(best: Incumbent, budget: Budget, reduction: Reduction, must_stay: B
 
 
 def _solve_whole_model(best: Incumbent, budget: Budget) -> None:
-    """Pools and offsets at once: first a fit, then the least cost, then the least peak."""
+    """Lets CP-SAT choose pools and offsets at once, for a fit, then the least cost, then the least peak."""
     ask = partial(_ask_cpsat, best, best.instance.reductions(best.instance.candidates.T), with_offsets=True)
     if not best.fits:
         ask("overflow", budget)
@@ -203,7 +203,7 @@ def _ask_cpsat(
     with_offsets: bool,
     margin: float = 0,
 ) -> Ints | None:
-    """Record CP-SAT's bound, and its plan if it has offsets. Returns its choice of pools."""
+    """Records CP-SAT's bound, and its plan if it has offsets. Returns its choice of pools."""
     if best.plan is None or best.is_settled or budget.is_spent or not reductions:
         return None
     from memplan.solver.cpsat.models import Question, improve_plan

@@ -1,4 +1,4 @@
-"""Brings more weight into a full pool: swap buffers so that the load fits, then try to pack them."""
+"""Brings more weight into a full pool by local search: it swaps buffers in and out, and packs again."""
 
 from functools import partial
 
@@ -19,7 +19,7 @@ _SHORTLIST = 6
 
 
 class Swaps:
-    """A local search over which buffers are in the pool."""
+    """Chooses which buffers are in the pool. One that must be has more `gain` than all others together."""
 
     def __init__(self, packing: Packing, gain: Floats, capacity: int, context: SolveContext) -> None:
         self.packing = packing
@@ -29,7 +29,7 @@ class Swaps:
         self.random = np.random.default_rng(context.seed)
 
     def improve(self, offsets: Ints, budget: Budget) -> Ints:
-        """From a plan within the capacity, with NONE for what is outside, to one that gains more."""
+        """Returns a plan that gains more than `offsets`, which fits and has NONE for the buffers outside."""
         failures = 0
         while failures <= 2 * np.count_nonzero(offsets == NONE) and not budget.is_spent:
             proposals = self._proposals(offsets != NONE, budget)
@@ -45,7 +45,7 @@ class Swaps:
         return offsets
 
     def _proposals(self, inside: Bools, budget: Budget) -> list[Bools]:
-        """One choice of buffers per stream: the best of a few random swaps that gain."""
+        """Returns one choice of buffers for each stream, the best of a few random swaps that gain."""
         packing = self.packing
         excess = (
             section_totals(packing.first, packing.stop, packing.padded_size * inside, packing.sections)
@@ -63,7 +63,7 @@ class Swaps:
         return [choice for _, choice in sorted(found, key=lambda swap: -swap[0])[: self.context.streams]]
 
     def _make_room(self, buffer: int, inside: Bools, excess: Ints) -> tuple[float, Bools]:
-        """Bring `buffer` in, and move out what relieves the overload most cheaply, give or take."""
+        """Brings `buffer` in, and moves out what relieves the overload most cheaply, with some noise."""
         first, stop, size = self.packing.first, self.packing.stop, self.packing.padded_size
         excess[first[buffer] : stop[buffer]] += size[buffer]
         gained = self.gain[buffer]

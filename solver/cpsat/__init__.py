@@ -1,4 +1,4 @@
-"""The CP-SAT model, which is the one complete statement of every rule. Importing it loads OR-Tools."""
+"""States every rule for CP-SAT, the constraint solver of OR-Tools, which importing this package loads."""
 
 from importlib import import_module
 

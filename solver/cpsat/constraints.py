@@ -1,4 +1,4 @@
-"""One function per family of constraints. Each holds only for the buffers that are in the pool."""
+"""States each family of constraints in a function of its own. It holds only for the buffers in the pool."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ def add_top(model: CpModel, pool: PoolVariables) -> None:
 
 
 def add_pins(model: CpModel, pool: PoolVariables) -> None:
-    """A pinned buffer stays put."""
+    """A pinned buffer stays at its offset."""
     for buffer in np.flatnonzero(pool.packing.pin != NONE).tolist():
         model.add(pool.offset(buffer) == pool.packing.pin.item(buffer))
 
@@ -59,7 +59,7 @@ def add_reserved_ranges(model: CpModel, pool: PoolVariables) -> None:
 
 
 def add_no_overlap(model: CpModel, pool: PoolVariables) -> None:
-    """Boxes that are live together share no byte. Views, gaps and read-only data are all boxes."""
+    """Boxes that are live together share no byte. `views`, `gaps` and `read_only` data are all boxes."""
     shapes = pool.packing.shapes
     sections, addresses = [], []
     boxes = np.column_stack([shapes.owners(), *shapes[1:]])
@@ -73,7 +73,7 @@ def add_no_overlap(model: CpModel, pool: PoolVariables) -> None:
 
 
 def add_separations(model: CpModel, pool: PoolVariables) -> None:
-    """Conflicts, in-place pairs and overlaps each forbid some distances between two buffers."""
+    """Each rule of `conflicts`, `in_place` or `overlaps` forbids some distances between two buffers."""
     for a, b, below, above in pool.packing.separations.pairs().tolist():
         _add_outside(
             model, pool.offset(a) - pool.offset(b), below, above, [*pool.present[a], *pool.present[b]]
@@ -81,7 +81,7 @@ def add_separations(model: CpModel, pool: PoolVariables) -> None:
 
 
 def _add_outside(model: CpModel, value: LinearExpr, below: int, above: int, when: Sequence[IntVar]) -> None:
-    """Stated with a literal: given a domain with a hole, OR-Tools 9.15's presolve can lose the optimum."""
+    """Keeps `value` out of a range, by a literal, since a domain with a hole trips OR-Tools' presolve."""
     if below + 1 < above:
         is_below = model.new_bool_var("")
         model.add(value <= below).only_enforce_if([is_below, *when])
@@ -89,7 +89,7 @@ def _add_outside(model: CpModel, value: LinearExpr, below: int, above: int, when
 
 
 def add_load_limits(model: CpModel, pool: PoolVariables) -> None:
-    """What is live together fits under the top. Implied by the others; alone, a relaxation of them."""
+    """What is live together fits under the top. The other rules imply this, so alone it relaxes them."""
     packing, shapes = pool.packing, pool.packing.shapes
     owner, height = shapes.owners(), shapes.hi - shapes.lo
     padding = int((packing.padded_size - packing.size).max())

@@ -21,13 +21,11 @@ _WORK_TO_STATE = 20_000
 
 
 class Outcome(NamedTuple):
-    solver: CpSolver | None
-    """Holds the best solution, if there is one."""
-    bound: int
-    """On the objective."""
+    solver: CpSolver | None  # It holds the best solution, if there is one.
+    bound: int  # No solution has a lower objective.
 
     def offsets(self, pool: PoolVariables) -> Ints:
-        """By buffer of the pool's packing: NONE if it went elsewhere, 0 if the model has no offsets."""
+        """Returns each buffer's offset, which is NONE in another pool and 0 if the model has no offsets."""
         solver = self.solver
         assert solver is not None
         return np.array(
@@ -48,7 +46,7 @@ def minimize(
     context: SolveContext,
     budget: Budget,
 ) -> Outcome:
-    """Bring `objective` down to `least`. Every claim that rests on CP-SAT is the bound that this returns.
+    """Brings `objective` down to `least`. Every claim that rests on CP-SAT is the bound that this returns.
 
     No result rests on the verdict "infeasible", which CP-SAT is known to give wrongly at times:
     callers draw proofs only from models that a plan in hand satisfies. It counts as no answer, as

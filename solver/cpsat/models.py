@@ -1,4 +1,4 @@
-"""The questions put to CP-SAT: pack one pool, choose pools by load alone, or do both at once."""
+"""Asks CP-SAT to pack one pool, to choose pools by their loads alone, or to do both at once."""
 
 import operator
 from collections.abc import Sequence
@@ -127,7 +127,7 @@ def _solve_pools(
 
 
 def _horizon(reduction: Reduction, question: Question) -> int:
-    """A top that no plan worth having exceeds."""
+    """Returns a top that no plan worth having exceeds."""
     packing, start, objective = reduction.packing, question.start, question.objective
     fixed = max(int((packing.pin + packing.padded_size).max()), int(packing.reserved.max(initial=0)))
     stacked = fixed + int(np.sum(packing.padded_size + packing.alignment - 1))

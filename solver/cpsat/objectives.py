@@ -1,4 +1,4 @@
-"""The quantities that the model minimises: bytes over capacity, then cost, then the summed pool sizes."""
+"""Defines what the model minimises: bytes over capacity, then cost, then the summed pool sizes."""
 
 import math
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class Objective(NamedTuple):
 
     @property
     def highest(self) -> int:
-        """The most that the expression can be."""
+        """Gives the most that the expression can be."""
         return sum(term.coefficient * term.highest for term in self.terms)
 
     def narrowed(self) -> "Objective":
@@ -47,12 +47,12 @@ class Objective(NamedTuple):
 
 
 def top(pool: PoolVariables) -> Objective:
-    """The top of one pool, in its units."""
+    """Returns the top of one pool, in its units."""
     return Objective([Term(1, pool.top, pool.horizon)])
 
 
 def overflow(model: CpModel, pools: Sequence[PoolVariables]) -> Objective:
-    """A measure of how far the pools are over capacity. It can be zero for every plan that fits."""
+    """Returns a measure of how far the pools are over capacity, which can be 0 for every plan that fits."""
     terms = []
     for pool in pools:
         excess = model.new_int_var(0, pool.horizon, "")
@@ -62,7 +62,7 @@ def overflow(model: CpModel, pools: Sequence[PoolVariables]) -> Objective:
 
 
 def cost(pools: Sequence[PoolVariables], elsewhere: int) -> Objective:
-    """The cost of the buffers in the model, plus the cost `elsewhere` of those outside it."""
+    """Returns the cost of the buffers in the model, plus the cost `elsewhere` of those outside it."""
     terms, constant = [], elsewhere
     for pool in pools:
         problem = pool.reduction.problem
@@ -77,7 +77,7 @@ def cost(pools: Sequence[PoolVariables], elsewhere: int) -> Objective:
 
 
 def peak(model: CpModel, pools: Sequence[PoolVariables]) -> Objective:
-    """The summed sizes of the pools, in bytes."""
+    """Returns the summed sizes of the pools, in bytes."""
     terms, is_exact = [], True
     for pool in pools:
         unit, alignment = pool.reduction.unit, pool.reduction.pool.alignment

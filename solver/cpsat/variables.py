@@ -1,4 +1,4 @@
-"""The model's variables: for each pool, who is in it, where, and how high it reaches."""
+"""Makes the model's variables, which say for each pool who is in it, where, and how high it reaches."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,27 +13,24 @@ from memplan.solver.reduction.pool import Reduction
 
 @dataclass(frozen=True)
 class PoolVariables:
-    """Lists are by buffer of `packing`."""
+    """Holds the variables of one pool. The lists are by buffer of `packing`."""
 
     reduction: Reduction
     packing: Packing
-    horizon: int
-    """The highest top considered."""
+    horizon: int  # the highest top that the model considers
     top: IntVar
-    present: Sequence[Sequence[IntVar]]
-    """The literal that puts the buffer in this pool, or none if it has no choice."""
-    slots: Sequence[IntVar]
-    """Offset divided by alignment. Empty if the model only chooses pools."""
+    present: Sequence[Sequence[IntVar]]  # the literal that puts it in this pool, or none if it has no choice
+    slots: Sequence[IntVar]  # its offset divided by its alignment; empty if the model only chooses pools
 
     def offset(self, buffer: int) -> LinearExpr:
-        """Aligned by construction."""
+        """Returns the buffer's offset, which obeys its `alignment` by construction."""
         return self.slots[buffer] * self.packing.alignment.item(buffer) + self.packing.phase.item(buffer)
 
 
 def new_variables(
     model: CpModel, reductions: Sequence[Reduction], horizons: Sequence[int], with_offsets: bool = True
 ) -> list[PoolVariables]:
-    """A buffer that is in several reductions goes to exactly one of their pools."""
+    """Makes variables that put each buffer in exactly one of the `pools` whose reductions hold it."""
     options = Counter(row for reduction in reductions for row in reduction.rows.tolist())
     choices: dict[int, list[IntVar]] = defaultdict(list)
     pools = []
@@ -53,7 +50,7 @@ def new_variables(
 
 
 def add_hint(model: CpModel, pool: PoolVariables, inside: Sequence[bool], offsets: Ints) -> None:
-    """Start from a plan that has the buffers `inside` this pool at `offsets`, in units."""
+    """Starts the search from a plan that has the buffers `inside` this pool at `offsets`, in units."""
     packing, top = pool.packing, 0
     for buffer, is_inside in enumerate(inside):
         for literal in pool.present[buffer]:

@@ -1,4 +1,4 @@
-"""Which stages a pool goes through, and with what share of the budget. A proof skips the rest."""
+"""Decides which stages one pool goes through, and with what share of the budget. A proof skips the rest."""
 
 from collections.abc import Callable
 from functools import partial

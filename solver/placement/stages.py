@@ -1,4 +1,4 @@
-"""Each engine as a stage, which improves a state's plan or bound within a budget.
+"""Wraps each engine as a stage, which improves a pool's plan or bound within a budget.
 
 Engines are imported on first use: most problems never need the search, and few need OR-Tools.
 """
@@ -22,7 +22,7 @@ def _has_work(state: PoolState, budget: Budget, needs_timeline: bool = True) -> 
 def greedy(
     state: PoolState, budget: Budget, runs: float = math.inf, *, settle: bool = False, only: str | None = None
 ) -> None:
-    """Up to `runs` more plans from each greedy engine, or `only` from one."""
+    """Makes up to `runs` more plans with each greedy engine, or with `only` one."""
     engines = {name: streams for name, streams in state.greedy_engines.items() if only in (None, name)}
     for position, (engine, streams) in enumerate(engines.items()):
         if not _has_work(state, budget, needs_timeline=False):
@@ -50,7 +50,7 @@ def _rerun(
 
 
 def search(state: PoolState, budget: Budget) -> None:
-    """Search the highest component, again and again. Only for bare rectangles is a failure a proof."""
+    """Runs the exact search on whichever component is highest, round after round."""
     if not _has_work(state, budget):
         return
     from memplan.solver.search.driver import Descent
@@ -96,7 +96,7 @@ def search_near_peak(state: PoolState, budget: Budget) -> None:
 
 
 def bound_by_sections(state: PoolState, budget: Budget) -> None:
-    """With mixed alignments or pins, even one section can need more than its load. For bare rectangles."""
+    """Proves, for bare rectangles, that alignments or pins make a section need more than its load."""
     if _has_work(state, budget):
         from memplan.solver.search.near_peak import section_bound
 

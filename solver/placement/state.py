@@ -1,4 +1,4 @@
-"""One pool being packed: its best plan, its bound, and the state of its engines."""
+"""Holds the best plan, the bound and the engines of one pool while it is being packed."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 
 @dataclass
 class _Checkpoint:
-    """Lets the solve abandon a placement, but only once the pool has a plan."""
+    """Lets the solve abandon a placement, but only once the pool has a plan.
+
+    It is no method of `PoolState`, because that would tie the state's arrays into a reference cycle.
+    """
 
     context: SolveContext
     has_plan: bool = False
@@ -51,10 +54,7 @@ def _first_fit_stream(
 
 
 class PoolState:
-    """Amounts are in the reduction's units.
-
-    Components of time that no rule links each keep the best that any candidate gave them.
-    """
+    """Keeps the best placement that any engine has given each component, in the reduction's units."""
 
     def __init__(self, reduction: Reduction, context: SolveContext, hints: Ints) -> None:
         self.reduction = reduction
@@ -62,16 +62,14 @@ class PoolState:
         self.hints = reduction.hints(hints)
         self.bound = lower_bound(reduction).top
         self.capacity = reduction.capacity
-        self.enough = 0
-        """A top at which to stop, even above the bound."""
+        self.enough = 0  # Packing stops at this top, even if it is above the bound.
         self.components = reduction.packing.components()
         self.tops = np.full(len(self.components) - 1, UNLIMITED)
         self.top = UNLIMITED
         self.offsets = np.full(len(reduction.rows), NONE)
         self.engine = ""
         self.checkpoint = _Checkpoint(context)
-        self.descents: dict[int, Descent] = {}
-        """By component: the search, kept so that it can go on where it stopped."""
+        self.descents: dict[int, Descent] = {}  # Each component's search goes on where it stopped.
 
     @property
     def goal(self) -> int:
@@ -82,7 +80,7 @@ class PoolState:
         return self.top < UNLIMITED and (self.top <= self.goal or self.bound > self.capacity)
 
     def start(self) -> None:
-        """Make a first plan, whatever the budget."""
+        """Makes a first plan, whatever the budget."""
         if np.count_nonzero(self.hints != NONE):
             self.offer(from_hints(self.reduction.with_handovers.packing, self.hints).offsets, "hints")
         for engine, streams in self.greedy_engines.items():
@@ -90,6 +88,7 @@ class PoolState:
                 self.offer(next(streams[0]).offsets, engine)
 
     def offer(self, offsets: Ints, engine: str) -> None:
+        """Takes from the plan `offsets` each component that is lower than before."""
         if self.context.verify_all and not self._is_valid(offsets):
             return
         tops = np.maximum.reduceat(offsets + self.reduction.packing.size, self.components[:-1])
@@ -98,7 +97,7 @@ class PoolState:
         self._note_top(engine)
 
     def offer_component(self, component: int, offsets: Ints, engine: str) -> None:
-        """Like `offer`, for the buffers of one component."""
+        """Takes the `offsets` of one component's buffers if they are lower than before."""
         members = slice(*self.components[component : component + 2])
         top = (offsets + self.reduction.packing.size[members]).max()
         if self.context.verify_all:
@@ -118,7 +117,7 @@ class PoolState:
 
     @cached_property
     def greedy_engines(self) -> dict[str, list[Iterator[Placed]]]:
-        """By engine: endless plans for each stream."""
+        """Gives, by engine, an endless series of plans for each stream. The skyline needs a timeline."""
         engines = {"skyline": _skyline_stream} if self.reduction.problem.timeline else {}
         return {
             name: [
@@ -130,9 +129,7 @@ class PoolState:
 
     def report(self, stage: str) -> None:
         if self.context.progress:
-            self.context.report(
-                stage, self.reduction.pool_size(self.top), self.reduction.pool_size(self.bound)
-            )
+            self.context.report(stage, *map(self.reduction.pool_size, (self.top, self.bound)))
 
     def _note_top(self, engine: str) -> None:
         if (top := int(self.tops.max())) < self.top:

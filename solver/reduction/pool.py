@@ -1,4 +1,4 @@
-"""From a problem's buffers in one pool to the `Packing` that engines work on.
+"""Turns a problem's buffers in one pool into the `Packing` that engines work on.
 
 Steps become sections, empty buffers leave, sizes are padded where nothing could use the padding,
 and bytes are divided by the factor common to every byte quantity. None of this changes the optimum,
@@ -77,25 +77,25 @@ class Reduction:
 
     @property
     def capacity(self) -> int:
-        """The highest top that fits, in units."""
+        """Gives the highest top that fits, in units."""
         if self.pool.capacity is None:
             return UNLIMITED
         return self.top_within(min(self.pool.capacity, UNLIMITED))
 
     def pool_size(self, top: int) -> int:
-        """The pool's size in bytes, given its top in units."""
+        """Returns the pool's size in bytes, given its top in units."""
         return round_up(top * self.unit, self.pool.alignment)
 
     def top_within(self, size: int) -> int:
-        """The highest top, in units, whose pool size is at most `size`."""
+        """Returns the highest top, in units, whose pool size is at most `size`."""
         return (size - size % self.pool.alignment) // self.unit
 
     def highest_equal(self, top: int) -> int:
-        """The highest top that gives the same pool size as `top`."""
+        """Returns the highest top that gives the same pool size as `top`."""
         return self.top_within(self.pool_size(top))
 
     def hints(self, offsets: Ints) -> Ints:
-        """`offsets`, by row of the problem, as hints for the packing."""
+        """Translates `offsets`, which are in bytes and by row of the problem, into hints for the packing."""
         chosen = offsets[self.rows]
         return np.where((chosen == NONE) | (chosen > UNLIMITED // 4), NONE, chosen // self.unit)
 
@@ -103,7 +103,7 @@ class Reduction:
 def reduce(
     problem: Problem, boxes: Boxes, pool_index: int, rows: Ints, max_pairs: int = TUNING.handover_pairs
 ) -> Reduction:
-    """Reduce the non-empty buffers `rows`, ascending, whose `boxes` are among those given.
+    """Reduces the non-empty buffers `rows`, which ascend, and whose `boxes` are among those given.
 
     With NONE for `pool_index` they go to an imaginary pool with no alignment, pins or reserved ranges.
     """
@@ -151,7 +151,7 @@ def reduce(
 def _in_section_order(
     problem: Problem, boxes: Boxes, rows: Ints
 ) -> tuple[Ints, Boxes, tuple[Ints, Ints], tuple[Ints, Ints]]:
-    """The rows and their boxes by first section, then the sections of each bounding box and of each box."""
+    """Sorts the rows and their boxes by first section, and returns the sections of each too."""
     if len(rows) < len(problem):
         chosen = np.zeros(len(problem), bool)
         chosen[rows] = True
@@ -172,7 +172,7 @@ def _in_section_order(
 
 
 def _conflicts(problem: Problem, boxes: Boxes, rows: Ints, position: Ints, grain: int) -> Ints:
-    """Rows of buffer, partner, below, above: see `Separations`."""
+    """Returns the separations for declared conflicts, as rows of buffer, partner, below and above."""
     sides = problem.resolved_rules.conflicts
     if problem.columns.gaps:
         sides = np.concatenate([sides, _never_whole_against_read_only(problem, boxes, rows)])
@@ -185,7 +185,7 @@ def _conflicts(problem: Problem, boxes: Boxes, rows: Ints, position: Ints, grain
 
 
 def _never_whole_against_read_only(problem: Problem, boxes: Boxes, rows: Ints) -> Ints:
-    """A read-only buffer also keeps clear of bytes that no box of another buffer ever holds."""
+    """Returns conflicts that keep read-only buffers out of the bytes that gaps leave unused for good."""
     whole = boxes.owner[boxes.hi - boxes.lo == problem.size[boxes.owner]]
     partial, constants = np.setdiff1d(rows, whole), rows[problem.columns.read_only[rows]]
     owner = np.column_stack([np.repeat(partial, len(constants)), np.tile(constants, len(partial))])
@@ -195,7 +195,7 @@ def _never_whole_against_read_only(problem: Problem, boxes: Boxes, rows: Ints) -
 def _handovers(
     problem: Problem, position: Ints, lifetimes: tuple[Ints, Ints], size: Ints, grain: int
 ) -> Ints:
-    """The hand-overs that can take effect here, with their ranges cut to where the two would overlap."""
+    """Returns the hand-overs that can take effect here, with their ranges cut to where the two overlap."""
     if not problem.resolved_rules.handovers or not problem.timeline:
         return NO_PAIRS
     listed = [(*h[:3], UNLIMITED if h.most is None else h.most) for h in problem.resolved_rules.handovers]
@@ -219,7 +219,7 @@ def _common_factor(*quantities: Ints) -> int:
 
 
 def _unit(factor: int, alignment: Ints) -> int:
-    """The greatest divisor of `factor` that each alignment either divides or is a multiple of."""
+    """Returns the greatest divisor of `factor` that each alignment either divides or is a multiple of."""
     while factor > 1 and np.count_nonzero(awkward := (factor % alignment != 0) & (alignment % factor != 0)):
         factor = math.gcd(factor, int(alignment[awkward.argmax()]))
     return factor

@@ -1,0 +1,81 @@
+"""With lowered thresholds, small problems reach the stages that are meant for large ones."""
+
+from collections import Counter
+from random import Random
+
+import pytest
+
+import memplan as mp
+from memplan.solver import solve
+from memplan.solver.assignment import portfolio
+from memplan.solver.assignment.swaps import Swaps
+from memplan.solver.cpsat import models, neighbourhoods
+from memplan.solver.search import near_peak
+from memplan.solver.tuning import Tuning
+from tests.solver.oracle import Oracle
+from tests.solver.random_problems import mixed, tight
+from tests.solver.test_against_brute_force import check_heuristic
+
+LOW = Tuning(
+    tiny_boxes=0,
+    small_boxes=1,
+    whole_model_boxes=0,
+    handover_pairs=0,
+    threaded_buffers=0,
+    one_stream_buffers=3,
+    shortest_slice=100,
+    threaded_work=0,
+    at_goal_work=0,
+    margin_step=0.3,
+)
+
+
+@pytest.fixture(autouse=True)
+def low_thresholds(monkeypatch):
+    monkeypatch.setattr(solve, "TUNING", LOW)
+    monkeypatch.setattr(solve, "_WORK_PER_EFFORT", 30_000_000)
+
+
+def count_calls(monkeypatch, *functions):
+    calls = Counter()
+    for owner, name in functions:
+
+        def counted(*args, name=name, function=getattr(owner, name)):  # noqa: B008
+            calls[name] += 1
+            return function(*args)
+
+        monkeypatch.setattr(owner, name, counted)
+    return calls
+
+
+def test_the_stages_for_large_pools_agree_with_brute_force(monkeypatch):
+    calls = count_calls(monkeypatch, (near_peak, "Descent"), (neighbourhoods, "lower_top"))
+    for seed in range(400):
+        spec = mixed(Random(seed)) if seed % 4 else tight(Random(seed))
+        oracle = Oracle(spec)
+        check_heuristic(spec, oracle, oracle.optimum(), "auto")
+    assert calls["Descent"] > 10
+    assert calls["lower_top"] > 10
+
+
+def test_a_choice_of_pools_with_a_margin_proves_nothing(monkeypatch):
+    """Each choice is reported to miss, and is not kept, so that the next is made with a margin."""
+    monkeypatch.setattr(portfolio, "_pack_and_repair", lambda *_: 1.0)
+    calls = count_calls(monkeypatch, (models, "improve_plan"), (Swaps, "improve"))
+    for seed in range(80):
+        spec = tight(Random(seed), steps=4, decorate=0)
+        spec["pools"] = [{"name": "sram", "capacity": 4}, {"name": "dram"}]
+        oracle = Oracle(spec)
+        check_heuristic(spec, oracle, oracle.optimum(), "auto")
+    assert calls["improve_plan"] > 50
+    assert calls["improve"] > 5
+
+
+@pytest.mark.parametrize("pools", [[], [mp.Pool("sram", 60), mp.Pool("dram")]], ids=["one", "two"])
+def test_a_model_that_drops_hand_overs_proves_nothing(pools):
+    """Six operators work in place at one step, so 60 bytes are enough. The model keeps only four."""
+    inputs = [mp.Buffer(f"in{index}", 10, 0, 2) for index in range(6)]
+    outputs = [mp.Buffer(f"out{index}", 9, 1, 3) for index in range(6)]
+    in_place = [mp.InPlace(output.name, source.name) for output, source in zip(outputs, inputs, strict=True)]
+    plan = mp.solve(mp.Problem(inputs + outputs, pools, in_place=in_place), "cpsat", effort=30)
+    assert (plan.status, plan.cost_bound, plan.lower_bound) == ("feasible", 0, 60)
