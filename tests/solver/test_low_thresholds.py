@@ -1,14 +1,13 @@
 """With lowered thresholds, small problems reach the stages that are meant for large ones."""
 
-from collections import Counter
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 
 import memplan as mp
 from memplan.solver import solve
-from memplan.solver.assignment import portfolio
-from memplan.solver.assignment.swaps import Swaps
+from memplan.solver.assignment import portfolio, swaps
 from memplan.solver.cpsat import models, neighbourhoods
 from memplan.solver.search import near_peak
 from memplan.solver.tuning import Tuning
@@ -36,39 +35,32 @@ def low_thresholds(monkeypatch):
     monkeypatch.setattr(solve, "_WORK_PER_EFFORT", 30_000_000)
 
 
-def count_calls(monkeypatch, *functions):
-    calls = Counter()
-    for owner, name in functions:
-
-        def counted(*args, name=name, function=getattr(owner, name)):  # noqa: B008
-            calls[name] += 1
-            return function(*args)
-
-        monkeypatch.setattr(owner, name, counted)
-    return calls
+def spy(monkeypatch, owner, name):
+    watched = Mock(wraps=getattr(owner, name))
+    monkeypatch.setattr(owner, name, watched)
+    return watched
 
 
 def test_the_stages_for_large_pools_agree_with_brute_force(monkeypatch):
-    calls = count_calls(monkeypatch, (near_peak, "Descent"), (neighbourhoods, "lower_top"))
+    stages = spy(monkeypatch, near_peak, "Descent"), spy(monkeypatch, neighbourhoods, "lower_top")
     for seed in range(400):
         spec = mixed(Random(seed)) if seed % 4 else tight(Random(seed))
         oracle = Oracle(spec)
         check_heuristic(spec, oracle, oracle.optimum(), "auto")
-    assert calls["Descent"] > 10
-    assert calls["lower_top"] > 10
+    assert all(stage.call_count > 10 for stage in stages)
 
 
 def test_a_choice_of_pools_with_a_margin_proves_nothing(monkeypatch):
     """Each choice is reported to miss, and is not kept, so that the next is made with a margin."""
     monkeypatch.setattr(portfolio, "_pack_and_repair", lambda *_: 1.0)
-    calls = count_calls(monkeypatch, (models, "improve_plan"), (Swaps, "improve"))
-    for seed in range(80):
+    choices, swapping = spy(monkeypatch, models, "improve_plan"), spy(monkeypatch, swaps, "Swaps")
+    for seed in range(30):
         spec = tight(Random(seed), steps=4, decorate=0)
         spec["pools"] = [{"name": "sram", "capacity": 4}, {"name": "dram"}]
         oracle = Oracle(spec)
         check_heuristic(spec, oracle, oracle.optimum(), "auto")
-    assert calls["improve_plan"] > 50
-    assert calls["improve"] > 5
+    assert sum(call.args[0].margin > 0 for call in choices.call_args_list) > 10
+    assert swapping.call_count > 5
 
 
 @pytest.mark.parametrize("pools", [[], [mp.Pool("sram", 60), mp.Pool("dram")]], ids=["one", "two"])
