@@ -33,7 +33,7 @@ def onnx_file(tensors: int, seed: int) -> bytes:
 
 
 def tflite_file(tensors: int, seed: int) -> bytes:
-    from memplan.runtimes.tflite.example import ModelBuilder, schema
+    from memplan.runtimes.tflite.file.builder import ModelBuilder, schema
 
     builder = ModelBuilder(seed)
     made = [builder.input(SHAPE)]

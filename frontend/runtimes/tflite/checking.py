@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from memplan.runtimes.tflite.arena.greedy import as_older_runtimes_read, must_be_left_to_runtime, replay
-from memplan.runtimes.tflite.file.loading import Source, open_model, open_with_profile
 from memplan.runtimes.tflite.file.model import MAX_ARENA_BYTES, Model, aligned
 from memplan.runtimes.tflite.file.offline_plan import (
     Offsets,
@@ -16,6 +15,7 @@ from memplan.runtimes.tflite.file.offline_plan import (
 from memplan.runtimes.tflite.host.execution import Run, require_same_outputs, run_models
 from memplan.runtimes.tflite.host.probes import tensors_to_probe, with_probes
 from memplan.runtimes.tflite.kernels.profile import Profile, load_profile
+from memplan.runtimes.tflite.loading import Source, open_model, open_with_profile
 from memplan.runtimes.tflite.lowering import to_problem, to_program
 from memplan.solver.model.errors import InvalidPlan
 from memplan.solver.model.plan import Plan

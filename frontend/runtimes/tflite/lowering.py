@@ -1,10 +1,8 @@
-"""Lowers a model into the IR, whose liveness gives the problem and whose pass gives a better order."""
+"""Lowers a model into the IR, whose liveness analysis gives the problem."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from memplan import ir
-from memplan.ir.passes.reorder import reorder
 from memplan.runtimes.tflite.arena.compatibility import IoRules
 from memplan.runtimes.tflite.arena.greedy import (
     Layout,
@@ -22,8 +20,6 @@ _WORLD = "#world"
 _BYTE = ir.TensorType("u8", (1,))
 _EFFECTFUL_BUILTINS = ("CALL", "DELEGATE", "HASHTABLE", "MULTINOMIAL", "RANDOM_", "STABLEHLO_")
 _RESOURCE_ACCESSES = ("READ_VARIABLE", "ASSIGN_VARIABLE")
-# It lists operators by position, so it would go stale.
-_ORDER_METADATA = "model_control_dependencies"
 
 
 def to_program(
@@ -48,21 +44,7 @@ def to_problem(program: ir.Program) -> Problem:
     return ir.lower(program, io_in_workspace=True, constants=False)
 
 
-def reordered(model: Model, profile: Profile, io: IoRules | None) -> Model:
-    """The model with its operators in an order that needs less memory, or as they were."""
-    if model.metadata(_ORDER_METADATA) is not None:
-        return model
-    program = reorder(to_program(model, profile, io=io))
-    bodies = {function.name: function.body for function in program.functions}
-    subgraphs = []
-    for index, subgraph in enumerate(model.subgraphs):
-        tags = (step.tag for step in bodies[_function_name(index)] if isinstance(step, ir.Instruction))
-        operators = tuple(subgraph.operators[tag] for tag in tags if tag is not None)
-        subgraphs.append(replace(subgraph, operators=operators))
-    return model if tuple(subgraphs) == model.subgraphs else replace(model, subgraphs=tuple(subgraphs))
-
-
-def _function_name(subgraph: int) -> str:
+def function_name(subgraph: int) -> str:
     return f"subgraph {subgraph}"
 
 
@@ -99,7 +81,7 @@ class _Lowering:
             self._builder.external(name, _BYTE)
         for index, subgraph in enumerate(self._model.subgraphs):
             self._declare(subgraph)
-            with self._builder.function(_function_name(index)):
+            with self._builder.function(function_name(index)):
                 self._add_subgraph(index, subgraph)
         self._add_unused_tensors()
         return self._builder.build()
@@ -165,7 +147,7 @@ class _Lowering:
         regions = []
         for callee in operator.callees:
             with self._builder.region() as region:
-                self._builder.call(_function_name(callee))
+                self._builder.call(function_name(callee))
             regions.append(region)
         changed, consulted = self._state_accesses(operator)
         self._builder.op(

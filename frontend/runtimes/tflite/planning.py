@@ -7,13 +7,14 @@ from pathlib import Path
 
 from memplan.runtimes.tflite.arena.compatibility import Baseline, IoRules
 from memplan.runtimes.tflite.arena.greedy import replay
-from memplan.runtimes.tflite.file.loading import Source, open_with_profile
 from memplan.runtimes.tflite.file.model import MAX_ARENA_BYTES, Model
 from memplan.runtimes.tflite.file.offline_plan import Offsets, has_plan, refuse_vendor_plan, write_model
 from memplan.runtimes.tflite.file.unknown_fields import refuse_unknown_fields
 from memplan.runtimes.tflite.kernels.profile import Profile
-from memplan.runtimes.tflite.lowering import reordered, to_problem, to_program
+from memplan.runtimes.tflite.loading import Source, open_with_profile
+from memplan.runtimes.tflite.lowering import to_problem, to_program
 from memplan.runtimes.tflite.placement import Solve, Stage, file_offsets, solve_stage
+from memplan.runtimes.tflite.rewrites.reorder import reordered
 from memplan.runtimes.variants import Choice, best_variant, may_beat
 from memplan.solver.model.errors import Infeasible, InvalidInput, Undecided
 from memplan.solver.model.plan import Plan

@@ -1,6 +1,6 @@
 """Whole models: random ones, and ones that pose a single difficulty."""
 
-from memplan.runtimes.tflite.example import ModelBuilder
+from memplan.runtimes.tflite.file.builder import ModelBuilder
 from memplan.runtimes.tflite.file.flatbuffer import schema
 from memplan.runtimes.tflite.file.model import parse_model
 from memplan.runtimes.tflite.file.offline_plan import read_offsets, write_model

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from memplan.runtimes.tflite.example import ModelBuilder
+from memplan.runtimes.tflite.file.builder import ModelBuilder
 from memplan.runtimes.tflite.file.flatbuffer import flexbuffers, schema
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from memplan.common.extras import MissingExtra
 from memplan.runtimes import tflite
-from memplan.runtimes.tflite.example import ModelBuilder
+from memplan.runtimes.tflite.file.builder import ModelBuilder
 from memplan.runtimes.tflite.file.flatbuffer import pack, schema, unpack
 from memplan.runtimes.tflite.file.model import parse_model
 from memplan.runtimes.tflite.file.offline_plan import write_model

@@ -6,7 +6,7 @@ import pytest
 
 import memplan as mp
 from memplan.runtimes import tflite
-from memplan.runtimes.tflite.example import ModelBuilder
+from memplan.runtimes.tflite.file.builder import ModelBuilder
 from tests.cli.running import run
 from tests.runtimes.tflite.graphs import all_at_zero
 

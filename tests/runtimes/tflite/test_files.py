@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from memplan.runtimes import tflite
-from memplan.runtimes.tflite.example import ModelBuilder
 from memplan.runtimes.tflite.file import flatbuffer
+from memplan.runtimes.tflite.file.builder import ModelBuilder
 from memplan.runtimes.tflite.file.flatbuffer import pack, schema, unpack
 from memplan.runtimes.tflite.file.model import parse_model
 from memplan.runtimes.tflite.file.offline_plan import write_model

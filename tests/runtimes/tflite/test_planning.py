@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from memplan.runtimes import tflite
-from memplan.runtimes.tflite.example import ModelBuilder
+from memplan.runtimes.tflite.file.builder import ModelBuilder
 from memplan.runtimes.tflite.file.flatbuffer import pack, schema, unpack
 from memplan.runtimes.tflite.file.model import parse_model
 from memplan.runtimes.tflite.host.execution import require_same_outputs, run_models

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from memplan.runtimes import tflite
-from memplan.runtimes.tflite.example import ModelBuilder
+from memplan.runtimes.tflite.file.builder import ModelBuilder
 from memplan.runtimes.tflite.file.model import parse_model
 from memplan.runtimes.tflite.kernels.profile import load_profile
 from memplan.solver.model.errors import InvalidInput

@@ -12,7 +12,7 @@ import numpy as np
 
 from memplan.heuristics.arrays import NONE
 from memplan.heuristics.first_fit import place_in_order
-from memplan.heuristics.packing import Packing, Separations, Shapes
+from memplan.heuristics.packing import Packing
 from memplan.runtimes.tflite.file.model import Model, Tensor, aligned
 from memplan.runtimes.tflite.file.offline_plan import Offsets
 from memplan.runtimes.tflite.kernels.profile import Profile
@@ -65,20 +65,7 @@ def replay(model: Model, profile: Profile, planned: Offsets, outside: Container[
         for request, (allocation, span) in enumerate(lifetimes.items())
     ]
     first, last, size, pin, request = np.array(sorted(rows), np.int64).T.copy()
-    first, stop = first - _NEVER, last - _NEVER + 1
-    packing = Packing(
-        first=first,
-        stop=stop,
-        padded_size=size,
-        size=size,
-        alignment=np.ones_like(size),
-        phase=np.zeros_like(size),
-        pin=pin,
-        reserved=np.empty((0, 2), np.int64),
-        sections=int(stop.max()),
-        shapes=Shapes.solid(first, stop, size),
-        separations=Separations.of_pairs(np.empty((0, 4), np.int64), len(size)),
-    )
+    packing = Packing.of_rectangles(first - _NEVER, last - _NEVER + 1, size, pin)
     # Largest first, ties to the later request, each into the lowest gap.
     offsets = place_in_order(packing, np.lexsort((-request, -size))).offsets
     names = [allocation.name for allocation in lifetimes]

@@ -96,6 +96,11 @@ class Operator:
     def given_inputs(self) -> list[Tensor]:
         return [tensor for tensor in self.inputs if tensor is not None]
 
+    @property
+    def weights(self) -> Tensor | None:
+        """The second input, which is where convolutions and dense layers have their weights."""
+        return self.inputs[1] if len(self.inputs) > 1 else None
+
 
 @dataclass(frozen=True, slots=True)
 class Subgraph:

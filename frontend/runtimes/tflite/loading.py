@@ -1,4 +1,4 @@
-"""Opens a model, and puts the file's name on every complaint about it."""
+"""Opens a model and its kernel profile, and puts the file's name on every complaint about the model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

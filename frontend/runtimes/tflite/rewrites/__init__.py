@@ -1,0 +1,1 @@
+"""Changes a model so that it computes the same in less memory."""
