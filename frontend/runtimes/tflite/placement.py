@@ -1,4 +1,4 @@
-"""Finds offsets for one operator order and one set of techniques, and tests them as the runtime would."""
+"""Finds offsets for one variant of a model, and tests them as the runtime would."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -24,12 +24,14 @@ Solve: TypeAlias = Callable[[Problem], Plan]
 
 
 @dataclass(frozen=True)
-class Stage:
-    """The model under one technique and all those before it."""
+class Variant:
+    """One version of the model, with the aliasing that its plan may use."""
 
-    technique: str
     model: Model
     profile: Profile
+    """All that the kernels tolerate."""
+    allowed: Profile
+    """The part of `profile` that this variant uses."""
     io: IoRules | None
     """What must stay true of the inputs and outputs. None gives that up."""
 
@@ -38,17 +40,17 @@ class Stage:
         return self.lower(merge_scratch=False)
 
     def lower(self, *, merge_scratch: bool) -> Problem:
-        problem = to_problem(to_program(self.model, self.profile, io=self.io, merge_scratch=merge_scratch))
+        problem = to_problem(to_program(self.model, self.allowed, io=self.io, merge_scratch=merge_scratch))
         return kept_apart(problem, self.io.apart) if self.io else problem
 
 
-def solve_stage(stage: Stage, baseline: Baseline, solve: Solve, *, or_stock: bool) -> Plan:
+def solve_variant(variant: Variant, baseline: Baseline, solve: Solve, *, or_stock: bool) -> Plan:
     """Return the best layout that improves on stock. Failing that, return stock's or raise `Undecided`."""
-    solved = solve(stage.problem)
+    solved = solve(variant.problem)
     best: Layout | None = None
-    for proposal in _proposals(stage, baseline, solve, solved):
-        offsets = _with_intact_inputs_on_top(stage, proposal)
-        layout = baseline.improved_layout(stage.model, offsets, reuse_io=stage.io is None)
+    for proposal in _proposals(variant, baseline, solve, solved):
+        offsets = _with_intact_inputs_on_top(variant, proposal)
+        layout = baseline.improved_layout(variant.model, offsets, reuse_io=variant.io is None)
         if layout and (best is None or layout.head < best.head):
             best = layout
         if best and best.head <= solved.peak:
@@ -74,24 +76,25 @@ def file_offsets(model: Model, plan: Plan) -> Offsets:
     return {t: plan[t.name].offset for t in model.tensors if t.in_head and t not in left}
 
 
-def _proposals(stage: Stage, baseline: Baseline, solve: Solve, solved: Plan) -> Iterator[Plan]:
+def _proposals(variant: Variant, baseline: Baseline, solve: Solve, solved: Plan) -> Iterator[Plan]:
     """Yield the solved plan, and then plans of other problems that the runtime is less likely to spoil."""
     yield solved
     if solved.peak >= baseline.layout.head:
         return
-    for problem in _variants(stage, baseline):
+    for problem in _fallback_problems(variant, baseline):
         with suppress(Infeasible, Undecided):
             yield solve(problem)
 
 
-def _variants(stage: Stage, baseline: Baseline) -> Iterator[Problem]:
+def _fallback_problems(variant: Variant, baseline: Baseline) -> Iterator[Problem]:
+    """Yield problems that rule out one way or another in which the runtime spoils a plan."""
     # A problem cannot say "share bytes as stock does, or not at all", so each half is tried by itself.
-    shared = list(stage.io.shared) if stage.io else []
+    shared = list(variant.io.shared) if variant.io else []
     if shared:
-        yield kept_apart(stage.problem, shared)
+        yield kept_apart(variant.problem, shared)
     # First fit may miss the holes left for scratch. It cannot miss one hole for all of an operator's.
-    merged = stage.lower(merge_scratch=True)
-    if len(merged) < len(stage.problem):
+    merged = variant.lower(merge_scratch=True)
+    if len(merged) < len(variant.problem):
         yield kept_apart(merged, shared)
     if shared:
         owner, pins = owners(merged), np.full(len(merged), NONE)
@@ -99,21 +102,21 @@ def _variants(stage: Stage, baseline: Baseline) -> Iterator[Problem]:
             pins[merged.rows[owner[name]]] = baseline.layout.offsets[name]
         yield merged.replace(offset=pins)
     # Holes for decoded weights are wasted where those have a memory of their own.
-    if decoded := [merged.rows[tensor.name] for tensor in decoded_weights(stage.model)]:
+    if decoded := [merged.rows[tensor.name] for tensor in decoded_weights(variant.model)]:
         sizes = merged.size.copy()
         sizes[decoded] = 0
         yield kept_apart(merged.replace(size=sizes), shared)
 
 
-def _with_intact_inputs_on_top(stage: Stage, plan: Plan) -> Offsets:
+def _with_intact_inputs_on_top(variant: Variant, plan: Plan) -> Offsets:
     """Return the file's offsets, with each input that must stay intact moved to the top of the head.
 
     The runtime takes an input to be free after its last use, and puts scratch in the lowest gap.
     The input has its bytes to itself, so what lies above it can move down by its size.
     """
-    offsets, owner = dict(file_offsets(stage.model, plan)), owners(plan.problem)
-    for kept in stage.model.subgraphs[0].inputs:
-        if stage.io and kept in stage.io.intact and kept in offsets:
+    offsets, owner = dict(file_offsets(variant.model, plan)), owners(plan.problem)
+    for kept in variant.model.subgraphs[0].inputs:
+        if variant.io and kept in variant.io.intact and kept in offsets:
             size, start = aligned(kept.size), offsets[kept]
             for tensor, offset in offsets.items():
                 if owner[tensor.name] == kept.name:

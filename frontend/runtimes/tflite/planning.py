@@ -1,19 +1,19 @@
 """Plans a model: tries ever stronger techniques, and keeps the mildest one that gives the smallest head."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from memplan.runtimes.tflite.arena.compatibility import Baseline, IoRules
+from memplan.runtimes.tflite.arena.compatibility import Baseline
 from memplan.runtimes.tflite.arena.greedy import replay
 from memplan.runtimes.tflite.file.model import MAX_ARENA_BYTES, Model
 from memplan.runtimes.tflite.file.offline_plan import Offsets, has_plan, refuse_vendor_plan, write_model
 from memplan.runtimes.tflite.file.unknown_fields import refuse_unknown_fields
-from memplan.runtimes.tflite.kernels.profile import Profile
 from memplan.runtimes.tflite.loading import Source, open_with_profile
 from memplan.runtimes.tflite.lowering import to_problem, to_program
-from memplan.runtimes.tflite.placement import Solve, Stage, file_offsets, solve_stage
+from memplan.runtimes.tflite.placement import Solve, Variant, file_offsets, solve_variant
 from memplan.runtimes.tflite.rewrites.reorder import reordered
 from memplan.runtimes.variants import Choice, best_variant, may_beat
 from memplan.solver.model.errors import Infeasible, InvalidInput, Undecided
@@ -45,6 +45,33 @@ class PlannedModel:
     """The bytes that `reuse_io=True` would save on top."""
 
 
+class Technique(NamedTuple):
+    """A way to save memory, under the name that the summary gives it."""
+
+    name: str
+    apply: Callable[[Variant], Variant]
+
+
+def _reuse_in_place(variant: Variant) -> Variant:
+    return replace(variant, allowed=variant.profile.without_overlaps())
+
+
+def _overlap_partly(variant: Variant) -> Variant:
+    return replace(variant, allowed=variant.profile)
+
+
+def _reorder(variant: Variant) -> Variant:
+    return replace(variant, model=reordered(variant.model, variant.allowed, variant.io))
+
+
+# Placement alone comes first. Each of these builds on all those before it.
+TECHNIQUES = (
+    Technique("in-place reuse", _reuse_in_place),
+    Technique("partial overlap", _overlap_partly),
+    Technique("reordering", _reorder),
+)
+
+
 def read_problem(path: Source, *, kernels: str | Path = "any") -> Problem:
     """The problem of the model as it stands, scratch buffers included."""
     with open_with_profile(path, kernels) as (model, profile):
@@ -74,63 +101,64 @@ def plan_model(
     with open_with_profile(source, kernels) as (model, profile):
         refuse_vendor_plan(model, _KEEP_VENDOR_PLAN)
         baseline = Baseline(model, profile)
-        stages = list(_stages(model, profile, reorder, None if reuse_io else baseline.io))
-        winner, plans = _choose(stages, baseline, solve)
-        stage, plan = stages[winner], plans[winner]
+        techniques = [each for each in TECHNIQUES if reorder or each.apply is not _reorder]
+        given = Variant(model, profile, profile.without_aliasing(), None if reuse_io else baseline.io)
+        by_technique = _variants(given, techniques)
+        variants = list(by_technique.values())
+        winner, plans = _choose(variants, baseline, solve)
+        variant, plan = variants[winner], plans[winner]
         if plan.peak > MAX_ARENA_BYTES:
             raise InvalidInput(
                 f"the model needs a head of {plan.peak:,} bytes; TFLite Micro's limit is 2 GiB."
             )
         saves = plan.peak < baseline.layout.head
-        data = _written(stage.model, file_offsets(stage.model, plan) if saves else None)
+        data = _written(variant.model, file_offsets(variant.model, plan) if saves else None)
         io_cost = 0
         if not reuse_io:
-            io_cost = _saving(list(_stages(model, profile, reorder, None)), baseline, solve, plan.peak)
+            reusing = _variants(replace(given, io=None), techniques)
+            io_cost = _saving(list(reusing.values()), baseline, solve, plan.peak)
         return PlannedModel(
             data=data,
             plan=plan,
             head=plan.peak,
             stock_head=baseline.layout.head,
-            savings=_savings(stages, plans, baseline.layout.head),
-            kernels=str(kernels) if _has_aliasing(stage.problem) else "any",
-            reordered=stage.model is not model,
+            savings=_savings(by_technique, plans, baseline.layout.head),
+            kernels=str(kernels) if any(_aliasing(variant)) else "any",
+            reordered=variant.model is not model,
             unchanged=data == model.data,
             io_cost=io_cost,
         )
 
 
-def _stages(model: Model, profile: Profile, reorder: bool, io: IoRules | None) -> Iterator[Stage]:
-    """Each stage adds one technique. One that changes nothing for this model is left out."""
-    ladder = [
-        ("placement", model, profile.without_aliasing()),
-        ("in-place reuse", model, profile.without_overlaps()),
-        ("partial overlap", model, profile),
-        ("reordering", reordered(model, profile, io) if reorder else model, profile),
-    ]
-    previous = None
-    for position, (technique, ordered, allowed) in enumerate(ladder):
-        if position and ladder[position - 1][1] is ordered and ladder[position - 1][2] == allowed:
-            continue
-        stage = Stage(technique, ordered, allowed, io)
-        rules = ordered is model, stage.problem.views, stage.problem.in_place, stage.problem.overlaps
-        if rules != previous:
-            yield stage
-        previous = rules
+def _variants(given: Variant, techniques: Iterable[Technique]) -> dict[str, Variant]:
+    """Apply the techniques in turn. Return the variant after each one that changes anything, by its name."""
+    variants, variant = {"placement": given}, given
+    for name, apply in techniques:
+        previous, changed = variant, apply(variant)
+        if changed != previous:  # This test comes first because it needs no lowering.
+            variant = changed
+            if variant.model is not previous.model or _aliasing(variant) != _aliasing(previous):
+                variants[name] = variant
+    return variants
 
 
-def _choose(stages: list[Stage], baseline: Baseline, solve: Solve) -> Choice:
-    """The stock layout is a candidate in the first stage, so the result is never larger than it."""
+def _aliasing(variant: Variant) -> tuple[Sequence[object], ...]:
+    return variant.problem.views, variant.problem.in_place, variant.problem.overlaps
+
+
+def _choose(variants: list[Variant], baseline: Baseline, solve: Solve) -> Choice:
+    """The stock layout is a candidate for the first variant, so the result is never larger than it."""
     return best_variant(
-        [stage.problem for stage in stages],
-        lambda at: solve_stage(stages[at], baseline, solve, or_stock=at == 0),
+        [variant.problem for variant in variants],
+        lambda at: solve_variant(variants[at], baseline, solve, or_stock=at == 0),
     )
 
 
-def _saving(stages: list[Stage], baseline: Baseline, solve: Solve, head: int) -> int:
-    """Return how many bytes the best of `stages` takes off `head`."""
-    if any(may_beat(stage.problem, head) for stage in reversed(stages)):
+def _saving(variants: list[Variant], baseline: Baseline, solve: Solve, head: int) -> int:
+    """Return how many bytes the best of `variants` takes off `head`."""
+    if any(may_beat(variant.problem, head) for variant in reversed(variants)):
         with suppress(Infeasible, Undecided):
-            winner, plans = _choose(stages, baseline, solve)
+            winner, plans = _choose(variants, baseline, solve)
             return max(0, head - plans[winner].peak)
     return 0
 
@@ -143,15 +171,11 @@ def _written(model: Model, offsets: Offsets | None) -> bytes:
     return write_model(model, offsets)
 
 
-def _has_aliasing(problem: Problem) -> bool:
-    return bool(problem.views or problem.in_place or problem.overlaps)
-
-
-def _savings(stages: list[Stage], plans: list[Plan], head: int) -> dict[str, int]:
-    """What each stage up to the winner takes off the stock `head`."""
+def _savings(techniques: Iterable[str], plans: list[Plan], head: int) -> dict[str, int]:
+    """Return what each technique up to the winner takes off the stock `head`."""
     savings = {}
-    for stage, plan in zip(stages, plans, strict=False):
+    for technique, plan in zip(techniques, plans, strict=False):
         if (saved := head - max(plan.peak, plans[-1].peak)) > 0:
-            savings[stage.technique] = saved
+            savings[technique] = saved
             head -= saved
     return savings
