@@ -2,14 +2,11 @@
 
 from memplan.common.text import counted
 from memplan.runtimes.tflite.checking import Verification
-from memplan.runtimes.tflite.kernels.profile import BUILT_IN
+from memplan.runtimes.tflite.kernels.profile import BUILT_IN, load_profile
 from memplan.runtimes.tflite.planning import PlannedModel
 from memplan.solver.model.units import format_bytes
 
-_PROFILE_NOTES = {
-    "any": "any: correct with every kernel library",
-    "reference": "reference: correct ONLY with TFLite Micro's reference kernels, not with CMSIS-NN or others",
-}
+_OWN_PROFILE = "correct only with the kernels that this profile describes"
 
 
 def planned_rows(planned: PlannedModel, kernels: str) -> dict[str, str]:
@@ -36,10 +33,11 @@ def head_rows(head: int, stock: int) -> dict[str, str]:
 def profile_rows(given: str, needed: str | None = None) -> dict[str, str]:
     """Say which kernels the plan is right for. It may have `needed` less than the `given` profile allows."""
     needed = needed or given
-    own_profile = f"{needed}: correct only with the kernels that this profile describes"
-    scratch = "the reference kernels'" if given in BUILT_IN else "your profile's"
+    warning = load_profile(needed).description if needed in BUILT_IN else _OWN_PROFILE
+    has_reference_scratch = given in BUILT_IN and load_profile(given).scratch == load_profile("any").scratch
+    scratch = "the reference kernels'" if has_reference_scratch else "your profile's"
     return {
-        "Kernel profile": _PROFILE_NOTES.get(needed, own_profile),
+        "Kernel profile": f"{needed}: {warning}",
         "Note": "The head is the non-persistent part of the arena: the tail comes on top.\n"
         f"It is worked out with {scratch} scratch sizes.",
     }

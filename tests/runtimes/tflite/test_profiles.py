@@ -7,7 +7,8 @@ import pytest
 from memplan.runtimes import tflite
 from memplan.runtimes.tflite.file.builder import ModelBuilder
 from memplan.runtimes.tflite.file.model import parse_model
-from memplan.runtimes.tflite.kernels.profile import load_profile
+from memplan.runtimes.tflite.kernels.profile import BUILT_IN, load_profile
+from memplan.runtimes.tflite.summary import planned_rows
 from memplan.solver.model.errors import InvalidInput
 from memplan.solver.solve import solve
 from tests.runtimes.tflite.graphs import random_graph
@@ -131,3 +132,13 @@ def test_custom_operators_can_be_named(profile, names):
     builder.output(builder.apply("Mine", [builder.input((4,))]))
     path = profile(scratch=[{"operators": names, "sizes": [48]}])
     assert scratch_of(tflite.read_problem(builder.finish(), kernels=path)) == [48]
+
+
+def test_a_further_built_in_profile_needs_only_its_file(profile, monkeypatch):
+    scratch = [{"operators": ["CONV_2D", "VendorOp"], "sizes": [64]}]
+    path = profile(description="correct only on this chip", base="reference", scratch=scratch)
+    monkeypatch.setitem(BUILT_IN, "chip", path)
+    rows = planned_rows(tflite.plan_model(EXAMPLE, kernels="chip"), "chip")
+    assert rows["Kernel profile"] == "chip: correct only on this chip"
+    assert "reference" not in rows["Note"]
+    assert load_profile(profile(base="chip")).scratch == load_profile("chip").scratch

@@ -21,7 +21,8 @@ from memplan.runtimes.tflite.kernels import formulas, leads
 from memplan.runtimes.tflite.kernels.rules import CUSTOM, InPlaceRule, OverlapRule, Rule, ScratchRule
 from memplan.solver.model.errors import InvalidInput
 
-BUILT_IN = ("any", "reference")
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.json"))}
+_CHOICES = ", ".join(map(repr, BUILT_IN))
 MAX_RULES = 1_000
 MAX_SCRATCH_BUFFERS = 12  # The runtime's own limit for one operator.
 
@@ -31,7 +32,8 @@ SomeRule = TypeVar("SomeRule", bound=Rule)
 class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     version: Literal[1]
     description: str = ""
-    base: Literal["any", "reference"] | None = "any"
+    """For a built-in profile, this is the summary's warning about which kernels a plan is right for."""
+    base: str | None = "any"
     """Its rules hold too, except where this profile has rules of that kind for the same operator."""
     views: tuple[Rule, ...] = ()
     in_place: tuple[InPlaceRule, ...] = ()
@@ -39,6 +41,8 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=T
     scratch: tuple[ScratchRule, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.base is not None and self.base not in BUILT_IN:
+            raise ValueError(f"The base {self.base!r} is no built-in profile. Write {_CHOICES} or null")
         if sum(map(len, (self.views, self.in_place, self.overlaps, self.scratch))) > MAX_RULES:
             raise ValueError(f"The profile has more than the limit of {MAX_RULES:,} rules")
 
@@ -118,19 +122,20 @@ def _converts_safely(rule: Rule, source: Tensor, output: Tensor) -> bool:
 
 
 def load_profile(kernels: str | Path) -> Profile:
-    """`kernels` is "any", "reference" or the path of a JSON file."""
+    """Return the built-in profile called `kernels`, or else the one in the JSON file at that path."""
     if kernels in BUILT_IN:
         return _built_in(str(kernels))
     if not Path(kernels).exists():
         raise InvalidInput(
-            f"{str(kernels)!r} is not a kernel profile. Give 'any', 'reference' or the path of a JSON file."
+            f"{str(kernels)!r} is not a kernel profile. Give {_CHOICES} or the path of a JSON file."
         )
     return _with_base(decode_json(Path(kernels), Profile))
 
 
 def check_operator_names(profile: Profile, kernels: str | Path, model: Model) -> None:
     """Refuse a name that stands for no known operator, because its rule would be lost without a word."""
-    known = {*BUILTIN_OPERATORS.values(), *_built_in("any").operators, *(op.kind for op in model.operators)}
+    known = {*BUILTIN_OPERATORS.values(), *(operator.kind for operator in model.operators)}
+    known.update(*(_built_in(name).operators for name in BUILT_IN))
     for kind in sorted(profile.operators - known):
         if not kind.startswith(CUSTOM):
             close = difflib.get_close_matches(kind.upper()[:100], sorted(known), n=1)
@@ -143,7 +148,7 @@ def check_operator_names(profile: Profile, kernels: str | Path, model: Model) ->
 
 @cache
 def _built_in(name: str) -> Profile:
-    return _with_base(decode_json(Path(__file__).with_name(f"{name}.json"), Profile))
+    return _with_base(decode_json(BUILT_IN[name], Profile))
 
 
 def _with_base(profile: Profile) -> Profile:
