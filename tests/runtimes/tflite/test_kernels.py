@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from memplan.runtimes.tflite.file.builder import ModelBuilder
 from memplan.runtimes.tflite.file.flatbuffer import schema
 from memplan.runtimes.tflite.file.model import aligned, parse_model
 from memplan.runtimes.tflite.file.offline_plan import write_model
@@ -83,6 +84,16 @@ def test_half_the_lead_is_seen_to_corrupt_every_operator_that_needs_one():
     cases = [(label, model, source, lead // 32 * 16) for label, model, source, lead in overlap_cases(3)]
     corrupted = {label.split()[0] for label, *_ in changed_results(cases)}
     assert corrupted >= {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "PAD", "PADV2", "DEQUANTIZE"}
+
+
+def test_a_window_just_past_the_padding_needs_its_whole_lead():
+    builder = ModelBuilder()
+    builder.output(builder.convolution(builder.input((1, 33, 33, 8), "int8"), 28, taps=3, stride=2))
+    model = parse_model(builder.finish())
+    source, lead = REFERENCE.overlap(model.operators[0])
+    assert lead == 448
+    cases = [("convolution", model, source, distance) for distance in (lead, lead - 32)]
+    assert changed_results(cases) == [("convolution", source.name, lead - 32)]
 
 
 def test_an_output_in_place_or_as_a_view_changes_no_result():

@@ -20,7 +20,9 @@ def tensor(*shape, dtype="int8"):
 
 def lead_of(sweep, source, output, *others, options=None):
     operator = Operator("", True, (source, *others), (output,), (), schema.OperatorT(builtinOptions=options))
-    return lead(sweep, operator, source, output)
+    found = lead(sweep, operator, source, output)
+    assert isinstance(found, int | None)
+    return found
 
 
 def usable(exact, output):
@@ -80,6 +82,10 @@ def test_a_lead_that_peaks_just_past_the_padding():
     assert convolution() == 448
 
 
+def test_a_long_signal_has_a_lead_too():
+    assert convolution(source=(1, 1, 2000, 16), output=(1, 1, 1000, 28)) == 32
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -126,6 +132,7 @@ def test_the_lead_of_rows_and_of_elements_is_the_maximum_over_every_piece():
 def test_padding_leads_by_the_bytes_that_it_adds():
     assert lead_of("pad", tensor(4, 32), tensor(5, 32)) == 32
     assert lead_of("pad", tensor(4, 32), tensor(4, 33)) == 16
+    assert lead_of("pad", tensor(3, 32), tensor(8, 32)) == 160
 
 
 @pytest.mark.parametrize(
