@@ -1,7 +1,6 @@
-"""Problem JSON and plan JSON, which can state every rule."""
+"""Reads and writes problems and plans as JSON, the format that can state every rule."""
 
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +15,7 @@ from memplan.solver.model.errors import MAX_STEP, MIN_STEP, InvalidInput, Invali
 from memplan.solver.model.plan import Placement, Plan, Status
 from memplan.solver.model.pools import Pool
 from memplan.solver.model.problem import Problem
-from memplan.solver.model.rules import InPlace, Overlap, View
+from memplan.solver.model.rules import Rules
 
 VERSION = 1
 
@@ -26,15 +25,17 @@ _NUMERIC_KEYS = {
 }
 
 
-class _ProblemFile(msgspec.Struct, forbid_unknown_fields=True):
-    version: int
-    buffers: list[Buffer]
-    pools: list[Pool] = []
-    views: list[View] = []
-    conflicts: list[tuple[str, str]] = []
-    in_place: list[InPlace] = []
-    overlaps: list[Overlap] = []
-    timeline: bool = True
+_ProblemFile = msgspec.defstruct(
+    "_ProblemFile",
+    [
+        ("version", int),
+        ("buffers", list[Buffer]),
+        ("pools", list[Pool], []),
+        *((kind.name, kind.type, ()) for kind in msgspec.structs.fields(Rules)),
+        ("timeline", bool, True),
+    ],
+    forbid_unknown_fields=True,
+)
 
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -46,9 +47,8 @@ class _PlanFile(msgspec.Struct, forbid_unknown_fields=True):
     """Another tool's plan may leave out everything that follows from `buffers`."""
 
     version: int
-    buffers: list[
-        _Entry
-    ]  # An object in the file. Hashing a million names again would cost more than parsing.
+    # The file has an object here, but hashing a million names again would cost more than parsing.
+    buffers: list[_Entry]
     status: Status = "feasible"
     cost: int | None = None
     cost_bound: int = 0
@@ -64,15 +64,13 @@ def read_problem(path: Path) -> Problem:
     try:
         return Problem(**fields)
     except InvalidInput as error:
-        if error.buffer is not None:
-            raise file.error(str(error), ["buffers", error.buffer], buffer=error.buffer) from error
-        if rule := re.match(r"(\w+)\[(\d+)\]", str(error)):
-            raise file.error(str(error), [rule[1], int(rule[2])]) from error
-        raise InvalidInput(f"{path}: {error}") from error
+        if error.place is None:
+            raise InvalidInput(f"{path}: {error}") from error
+        raise file.error(str(error), error.place, buffer=error.buffer) from error
 
 
 def read_plan(path: Path, problem: Problem) -> Plan:
-    """The plan with the sizes, cost and bounds that the file states, for `verify` to check."""
+    """Read a plan with the sizes, cost and bounds that the file states, for `verify` to check."""
     file, names = _open(path, is_plan=True), []
     if isinstance(file.data, dict) and isinstance(named := file.data.get("buffers"), dict):
         names, file.data["buffers"] = list(named), list(named.values())
@@ -106,7 +104,7 @@ def format_problem(problem: Problem) -> str:
     members = {"version": encode(VERSION)}
     if not problem.timeline:
         members["timeline"] = encode(False)
-    for key in "pools", "buffers", "views", "conflicts", "in_place", "overlaps":
+    for key in "pools", "buffers", *problem.rules.by_kind():
         if (elements := getattr(problem, key)) or key == "buffers":
             members[key] = block((msgspec.json.format(encode(e), indent=0) for e in elements), "[]")
     return _document(members)
@@ -131,7 +129,7 @@ def _document(members: Mapping[str, str]) -> str:
 
 
 def _open(path: Path, *, is_plan: bool) -> JsonFile:
-    """Two mistakes deserve a better message than a complaint about some key."""
+    """Parse the file, and refuse one of another version, or a problem and a plan that were mixed up."""
     file = JsonFile(path)
     if not isinstance(file.data, dict):
         return file

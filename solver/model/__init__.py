@@ -1,1 +1,1 @@
-"""What users state and get back: the problem, the plan and the errors. It loads no engine."""
+"""This package holds what users state and get back: problems, plans and errors. It loads no engine."""

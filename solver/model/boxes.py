@@ -1,4 +1,8 @@
-"""A buffer is a rigid set of time × byte boxes under one offset: gaps remove some, views add some."""
+"""Works out which bytes each buffer holds at which steps, as boxes in the plane of steps and bytes.
+
+A plain buffer is one box. Gaps cut parts out of it, and views that outlive it add parts.
+All the boxes of one buffer move together with its offset.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +19,7 @@ from memplan.solver.model.rules import Window
 
 
 class Boxes(NamedTuple):
-    """By box, in order of `owner`. One buffer's boxes never overlap each other."""
+    """This table has one row per box, in order of `owner`. One buffer's boxes never overlap each other."""
 
     owner: Ints  # the buffer's row
     lo: Ints  # bytes from the buffer's offset
@@ -28,9 +32,9 @@ class Boxes(NamedTuple):
 
 
 def boxes_of(problem: Problem) -> Boxes:
-    """What each buffer holds and when. A read-only buffer holds all its bytes throughout.
+    """Return the boxes of all buffers. A read-only buffer holds all its bytes throughout.
 
-    Without a timeline, each writable buffer has a step to itself: its row.
+    Without a timeline, each writable buffer is live at a step of its own, which is its row number.
     """
     columns = problem.columns
     start, stop = columns.start, columns.stop
@@ -54,7 +58,7 @@ def boxes_of(problem: Problem) -> Boxes:
 
 
 def live_bytes(boxes: Boxes) -> tuple[Ints, Ints]:
-    """The steps at which the load changes, and the bytes live from each until the next.
+    """Return the steps at which the load changes, and the bytes live from each until the next.
 
     Both sides of a hand-over count, although a plan may overlap them.
     """
@@ -65,7 +69,7 @@ def live_bytes(boxes: Boxes) -> tuple[Ints, Ints]:
 
 
 def _irregular_windows(problem: Problem) -> dict[int, list[Window]]:
-    """By row: the windows, which may overlap, of each buffer that is not just one box."""
+    """Return, by row, the windows of each buffer that is not just one box. They may overlap."""
     columns = problem.columns
     windows: dict[int, list[Window]] = {row: [] for row in columns.gaps}
     for view in problem.resolved_rules.views.values():
@@ -89,7 +93,7 @@ def _around_gaps(whole: Window, gaps: Sequence[Gap]) -> Iterator[Window]:
 
 
 def _disjoint(row: int, windows: Iterable[Window]) -> Iterator[Window]:
-    """Cover the union of `windows` with boxes, each as long as its byte range stays the same."""
+    """Cut the union of `windows` into disjoint boxes, with a sweep over the steps."""
     changes: dict[int, list[tuple[tuple[int, int], int]]] = defaultdict(list)
     for window in windows:
         if window.lo < window.hi and window.start < window.stop:

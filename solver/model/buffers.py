@@ -1,4 +1,4 @@
-"""Buffers as columns of arrays, and the checks on each row."""
+"""Defines `Buffer`, and `Columns`, which stores all of a problem's buffers as checked arrays."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ from numpy.typing import ArrayLike
 from memplan.heuristics.arrays import NONE, Bools, Ints
 from memplan.solver.model.errors import MAX_STEP, MIN_STEP, InvalidInput
 
+MAX_BUFFERS = 20_000_000
+
 
 class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
-    """Frozen, and read from or written to JSON as it stands."""
+    """A record is a frozen value whose fields are also its keys in a JSON file."""
 
 
 class Gap(Record, frozen=True, repr_omit_defaults=True):
-    """Steps during which a buffer holds nothing, or only the bytes `keep`."""
+    """A gap is a span of steps during which a buffer holds nothing, or only the byte range `keep`."""
 
     start: int
     stop: int
@@ -31,34 +33,31 @@ class Gap(Record, frozen=True, repr_omit_defaults=True):
 
 
 class Buffer(Record, frozen=True, repr_omit_defaults=True):
-    """A block of `size` bytes, live during the steps `[start, stop)`, or throughout if both are absent."""
+    """A buffer is `size` bytes that are live during the steps `[start, stop)`, or by default throughout."""
 
     name: str
     size: int
     start: int | None = None
     stop: int | None = None
     alignment: int = 1
-    """Divides the address, which is the pool's base plus the offset."""
+    """The address, which is the pool's base plus the offset, must be a multiple of this."""
     read_only: bool = False
-    """Shares no byte with anything, and prefers read-only pools."""
+    """A read-only buffer shares no byte with anything, and prefers read-only pools."""
     pools: Sequence[str] | None = None
-    """The candidate pools."""
+    """The buffer must go to one of the pools with these names."""
     targets: Sequence[str] | None = None
-    """The processors that use it. All of them must reach its pool."""
+    """These processors use the buffer, so all of them must reach its pool."""
     offset: int | None = None
-    """Pins it there."""
+    """The buffer is pinned at this offset."""
     weight: int | None = None
-    """What each unit of pool cost costs it. By default, its size."""
+    """Placing the buffer costs its weight times its pool's cost. The default weight is the size."""
     gaps: Sequence[Gap] = ()
     hint: int | None = None
-    """A suggested offset: a warm start, never a rule."""
-
-
-MAX_BUFFERS = 20_000_000
+    """The planner may start from this offset, but need not keep it."""
 
 
 def whole_number(value: Any, what: str, *, buffer: int | None = None) -> int:
-    """`value` as an int that fits in 64 bits. `what` names it in the error."""
+    """Return `value` as an int that fits in 64 bits. `what` names it in the error."""
     try:
         is_whole_float = isinstance(value, float | np.floating) and float(value).is_integer()
         number = int(value) if is_whole_float else operator.index(value)
@@ -70,7 +69,7 @@ def whole_number(value: Any, what: str, *, buffer: int | None = None) -> int:
 
 
 def name_tuple(names: Iterable[str], what: str, *, buffer: int | None = None) -> tuple[str, ...]:
-    """`names`, read once. A bare string would silently count as a list of letters."""
+    """Return `names` as a tuple. A bare string is refused, since it would count as a list of letters."""
     listed = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (None,)
     if not all(isinstance(name, str) for name in listed):
         raise InvalidInput(f"{what} is {names!r}. Give a list of names.", buffer=buffer)
@@ -79,7 +78,7 @@ def name_tuple(names: Iterable[str], what: str, *, buffer: int | None = None) ->
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """One row per buffer. The arrays are read-only; rules that few buffers use are maps by row."""
+    """This table has one row per buffer. Its arrays are read-only, and rare fields are maps by row."""
 
     start: Ints
     stop: Ints
@@ -99,11 +98,27 @@ class Columns:
 
     @cached_property
     def names(self) -> Sequence[str]:
-        """Row numbers stand in for missing names, and are only spelled out when someone asks."""
+        """Return the names. Row numbers stand in for missing ones, and become strings only on demand."""
         return tuple(map(str, range(len(self)))) if self.given_names is None else self.given_names
 
     def name(self, row: int) -> str:
         return str(row) if self.given_names is None else self.given_names[row]
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the arguments with which `make_columns` makes these columns again."""
+        stored = {key: value for key, value in vars(self).items() if key != "given_names"}
+        return stored | {"names": self.given_names}
+
+    def take(self, rows: Ints) -> Columns:
+        """Return the columns of these rows alone. The buffers keep their names."""
+        listed, kept = rows.tolist(), self.arguments()
+        for key, column in kept.items():
+            if isinstance(column, np.ndarray):
+                kept[key] = column[rows]
+            elif isinstance(column, Mapping) and column:
+                kept[key] = {new: column[row] for new, row in enumerate(listed) if row in column}
+        kept["names"] = [self.name(row) for row in listed]
+        return make_columns(**kept)
 
     def to_buffers(self) -> tuple[Buffer, ...]:
         arrays = self.size, self.start, self.stop, self.alignment, self.read_only
@@ -172,7 +187,7 @@ def make_columns(
     pools: Mapping[int, Sequence[str]] | None = None,
     targets: Mapping[int, Sequence[str]] | None = None,
 ) -> Columns:
-    """Copy the arrays into checked columns."""
+    """Copy the arrays into columns, and raise `InvalidInput` for the first value that is wrong."""
     count = np.size(size)
     if count > MAX_BUFFERS:
         raise InvalidInput(f"{count:,} buffers are past the limit of {MAX_BUFFERS:,}. Split the problem.")
@@ -183,8 +198,8 @@ def make_columns(
 
     def column(what: str, values: ArrayLike | None, default: int = 0) -> Ints:
         if values is None:
-            return _frozen(np.full(count, default, np.int64))
-        return _frozen(_whole_numbers(values, what, count, label))
+            return frozen(np.full(count, default, np.int64))
+        return frozen(_whole_numbers(values, what, count, label))
 
     def name_lists(what: str, lists: Mapping[int, Sequence[str]] | None) -> dict[int, tuple[str, ...]]:
         rows = (lists or {}).items()
@@ -202,7 +217,7 @@ def make_columns(
         offset=column("offset", offset, NONE),
         hint=column("hint", hint, NONE),
         weight=sizes if weight is None else column("weight", weight),
-        read_only=_frozen(column("read_only", read_only) != 0),
+        read_only=frozen(column("read_only", read_only) != 0),
         given_names=given_names,
         gaps={row: _sorted_gaps(spans, row, label(row)) for row, spans in (gaps or {}).items() if spans},
         pools=name_lists("pools", pools),
@@ -214,7 +229,8 @@ def make_columns(
     return columns
 
 
-def _frozen(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+def frozen(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Make `array` read-only and return it."""
     array.flags.writeable = False
     return array
 

@@ -1,4 +1,7 @@
-"""Everything that memplan raises on purpose."""
+"""Defines the exceptions that memplan raises, and the explanations of why a problem has no plan.
+
+The command imports this module before it does anything else, so it must not import NumPy.
+"""
 
 from __future__ import annotations
 
@@ -14,29 +17,24 @@ if TYPE_CHECKING:
     from memplan.solver.model.plan import Plan
 
 MIN_STEP, MAX_STEP = -(1 << 63), (1 << 63) - 1
-"""The `start` and `stop` of a buffer that is live throughout."""
+"""These are the `start` and `stop` of a buffer that is live throughout."""
+
+_NAMES_SHOWN = 8
 
 
 class InvalidInput(ValueError):
-    """A malformed problem, file or option. `buffer` is the offending row, where there is one."""
+    """A problem, file or option is malformed.
 
-    def __init__(self, message: str, *, buffer: int | None = None) -> None:
+    Where they are known, `buffer` is the row of the offending buffer, and `place` is the offending entry
+    of the problem, such as `("views", 3)`. A file's reader turns them into a line number.
+    """
+
+    def __init__(
+        self, message: str, *, buffer: int | None = None, place: tuple[str, int] | None = None
+    ) -> None:
         super().__init__(message)
         self.buffer = buffer
-
-
-@contextmanager
-def located(field: str, index: int) -> Iterator[None]:
-    """Begin any `InvalidInput` with its place, as in `views[3]`, which a file's reader turns into a line."""
-    try:
-        yield
-    except InvalidInput as error:
-        raise InvalidInput(f"{field}[{index}]: {error}") from None
-
-
-def warn_of_own_fault(what: str) -> None:
-    """Warns that memplan has caught and corrected a mistake of its own. The tests make this an error."""
-    warnings.warn(f"Please report this: memplan discarded {what}", RuntimeWarning, stacklevel=2)
+        self.place = place if buffer is None else ("buffers", buffer)
 
 
 class Refused(InvalidInput):
@@ -63,7 +61,7 @@ class Infeasible(Exception):
 class Undecided(Exception):
     """The budget ran out with neither a plan that fits nor a proof that none does.
 
-    `nearest` keeps every rule but the capacities, and its `problem` is the one without them.
+    `nearest` is a plan that keeps every rule but the capacities. Its `problem` is the one without them.
     """
 
     def __init__(self, message: str, nearest: Plan | None = None) -> None:
@@ -79,31 +77,16 @@ class Interrupted(KeyboardInterrupt):
         self.plan = plan
 
 
-_NAMES_SHOWN = 8
-
-
-def _listed(names: Sequence[str]) -> str:
-    """Quoted, so that control characters in a name stay text."""
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
-
-
-def during(steps: tuple[int, int] | None) -> str:
-    return (
-        "throughout"
-        if steps in (None, (MIN_STEP, MAX_STEP))
-        else "during steps [{}, {})".format(*steps or ())
-    )
-
-
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
+    """An explanation says why a problem has no plan. Each subclass is one kind of cause."""
+
     kind: ClassVar[str]
     buffers: tuple[str, ...]
-    """The buffers to blame, largest first."""
+    """These buffers cause it. The largest comes first."""
     pools: tuple[str, ...] = ()
     sufficient: Mapping[str, int] = field(default_factory=dict)
-    """By pool: a larger capacity with which a plan is known. Empty if no capacity helps."""
+    """A plan is known with these larger capacities, by pool name. It is empty if no capacity helps."""
 
     def cause(self) -> str:
         raise NotImplementedError
@@ -126,9 +109,9 @@ class Overload(Explanation):
 
     kind = "overload"
     steps: tuple[int, int] | None
-    """When. None if declared conflicts, not lifetimes, keep the buffers apart."""
+    """The overload lasts for these steps. It is None if conflicts, not lifetimes, keep the buffers apart."""
     needed: int
-    """Bytes, with the padding and reserved ranges that cannot be avoided."""
+    """This many bytes are needed, with the padding and reserved ranges that cannot be avoided."""
     capacity: int
 
     @property
@@ -171,6 +154,8 @@ class BadPin(Explanation):
 
 @dataclass(frozen=True, kw_only=True)
 class NoReachablePool(Explanation):
+    """These buffers are allowed in none of the pools."""
+
     kind = "unreachable"
 
     def cause(self) -> str:
@@ -179,3 +164,28 @@ class NoReachablePool(Explanation):
             "A buffer's pool must be among its `pools`, be reachable from all its `targets`, "
             "and be writable unless the buffer is read-only."
         )
+
+
+@contextmanager
+def located(key: str, index: int) -> Iterator[None]:
+    """Give any `InvalidInput` raised inside its place, and begin its message with it, as in `views[3]`."""
+    try:
+        yield
+    except InvalidInput as error:
+        raise InvalidInput(f"{key}[{index}]: {error}", place=(key, index)) from None
+
+
+def warn_of_own_fault(what: str) -> None:
+    """Warn that memplan has caught and corrected a mistake of its own. The tests make this an error."""
+    warnings.warn(f"Please report this: memplan discarded {what}", RuntimeWarning, stacklevel=2)
+
+
+def during(steps: tuple[int, int]) -> str:
+    """Describe a span of steps for a message."""
+    return "throughout" if steps == (MIN_STEP, MAX_STEP) else "during steps [{}, {})".format(*steps)
+
+
+def _listed(names: Sequence[str]) -> str:
+    """List the first few names. They are quoted, so that control characters in them stay text."""
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more

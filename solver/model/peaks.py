@@ -1,13 +1,15 @@
-"""What is live when each pool of a plan is fullest."""
+"""Finds what is live when each pool of a plan is fullest."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from memplan.heuristics.arrays import Ints
 from memplan.solver.model.boxes import Boxes, boxes_of, live_bytes
 from memplan.solver.model.errors import during
-from memplan.solver.model.plan import Plan
+from memplan.solver.model.problem import Problem
 from memplan.solver.model.units import format_bytes
 
 _BUFFERS_SHOWN = 8
@@ -16,15 +18,16 @@ _STEPS_TRIED = 1_000
 
 @dataclass(frozen=True)
 class Peak:
+    """A peak describes one pool, of `size` bytes, at the time when most of it is in use."""
+
     pool: str
     size: int
-    """The pool's size."""
     steps: tuple[int, int] | None
-    """When the most bytes are in use. None for an empty pool, or without a timeline."""
+    """The peak lasts for these steps. It is None for an empty pool, or without a timeline."""
     live: int
-    """The bytes in use then. Those that a hand-over shares count once."""
+    """This many bytes are in use then. Those that a hand-over shares count once."""
     buffers: dict[str, int]
-    """The bytes that each buffer holds then, largest first."""
+    """Each buffer holds this many bytes then. The largest comes first."""
 
     def __str__(self) -> str:
         if not self.buffers:
@@ -41,7 +44,7 @@ class Peak:
 
 
 class Peaks(dict[str, Peak]):
-    """By pool name."""
+    """This maps each pool's name to its peak, and prints as a report."""
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.values()))
@@ -49,41 +52,42 @@ class Peaks(dict[str, Peak]):
     __repr__ = __str__
 
 
-def find_peaks(plan: Plan) -> Peaks:
-    boxes = boxes_of(plan.problem)
-    return Peaks(
-        (pool.name, _peak(plan, pool.name, boxes.take(plan.pool_index[boxes.owner] == index)))
-        for index, pool in enumerate(plan.problem.pools)
-    )
+def find_peaks(problem: Problem, offsets: Ints, pool_index: Ints, pool_sizes: Mapping[str, int]) -> Peaks:
+    """Find each pool's peak, given each buffer's offset and pool."""
+    boxes, peaks = boxes_of(problem), Peaks()
+    for index, pool in enumerate(problem.pools):
+        in_pool = boxes.take(pool_index[boxes.owner] == index)
+        peaks[pool.name] = _peak(problem, offsets, in_pool, pool.name, pool_sizes[pool.name])
+    return peaks
 
 
-def _peak(plan: Plan, pool: str, boxes: Boxes) -> Peak:
+def _peak(problem: Problem, offsets: Ints, boxes: Boxes, pool: str, pool_size: int) -> Peak:
     if not len(boxes.owner):
-        return Peak(pool, plan.pool_sizes[pool], None, 0, {})
+        return Peak(pool, pool_size, None, 0, {})
     steps = None
-    if plan.problem.timeline:
-        step = _fullest_step(plan, boxes)
+    if problem.timeline:
+        step = _fullest_step(offsets, boxes)
         boxes = boxes.take((boxes.start <= step) & (step < boxes.stop))
         steps = int(boxes.start.max()), int(boxes.stop.min())
     held: Counter[str] = Counter()
     for row, size in zip(boxes.owner.tolist(), (boxes.hi - boxes.lo).tolist(), strict=True):
-        held[plan.problem.columns.name(row)] += size
-    return Peak(pool, plan.pool_sizes[pool], steps, _bytes_in_use(plan, boxes), dict(held.most_common()))
+        held[problem.columns.name(row)] += size
+    return Peak(pool, pool_size, steps, _bytes_in_use(offsets, boxes), dict(held.most_common()))
 
 
-def _fullest_step(plan: Plan, boxes: Boxes) -> int:
-    """The load overstates a step with hand-overs, so try steps by load until none can be fuller."""
+def _fullest_step(offsets: Ints, boxes: Boxes) -> int:
+    """Find the step with the most bytes in use. Its load is an upper bound, so try the highest loads."""
     steps, load = live_bytes(boxes)
     fullest, most = 0, -1
     for index in np.argsort(-load, kind="stable")[:_STEPS_TRIED]:
         if load[index] <= most:
             break
-        used = _bytes_in_use(plan, boxes.take((boxes.start <= steps[index]) & (steps[index] < boxes.stop)))
+        used = _bytes_in_use(offsets, boxes.take((boxes.start <= steps[index]) & (steps[index] < boxes.stop)))
         if used > most:
             fullest, most = int(steps[index]), used
     return fullest
 
 
-def _bytes_in_use(plan: Plan, boxes: Boxes) -> int:
-    lo, hi = np.sort(plan.offsets[boxes.owner] + boxes.lo), np.sort(plan.offsets[boxes.owner] + boxes.hi)
+def _bytes_in_use(offsets: Ints, boxes: Boxes) -> int:
+    lo, hi = np.sort(offsets[boxes.owner] + boxes.lo), np.sort(offsets[boxes.owner] + boxes.hi)
     return int((hi - lo).sum() - np.maximum(hi[:-1] - lo[1:], 0).sum())

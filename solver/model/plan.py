@@ -1,4 +1,4 @@
-"""A plan: where each buffer goes, and what is proved about it."""
+"""Defines `Plan`, which says where each buffer goes and what is proved about that."""
 
 from __future__ import annotations
 
@@ -6,18 +6,17 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from html import escape
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from memplan.heuristics.arrays import Ints
+from memplan.solver.model.buffers import frozen
 from memplan.solver.model.errors import InvalidPlan
+from memplan.solver.model.peaks import Peaks, find_peaks
 from memplan.solver.model.problem import Problem
 from memplan.solver.model.units import format_bytes
-
-if TYPE_CHECKING:
-    from memplan.solver.model.peaks import Peaks
 
 Status = Literal["optimal", "feasible"]
 
@@ -29,30 +28,30 @@ class Placement(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
-    """The answer to a `Problem`. `plan["x"]` gives the pool and offset of a buffer or view."""
+    """A plan is the answer to a `Problem`. `plan["x"]` gives the pool and offset of a buffer or view."""
 
     problem: Problem
     offsets: Ints
-    """By buffer, in the problem's order."""
+    """These are the buffers' offsets, in the problem's order."""
     pool_index: Ints
-    """By buffer: its pool's position in `problem.pools`."""
+    """For each buffer, this is its pool's position in `problem.pools`."""
     pool_sizes: Mapping[str, int]
     cost: int
-    """The sum of each buffer's weight times its pool's cost."""
+    """The cost is the sum of each buffer's weight times its pool's cost."""
     status: Status = "feasible"
     """`optimal` means that both `cost` and `peak` are proved least."""
     cost_bound: int = 0
     lower_bound: int = 0
-    """A proved bound on `peak`, among the plans of least cost."""
+    """It is proved that no plan of least cost has a smaller `peak` than this."""
     engine: str = ""
-    """What found the placement."""
+    """This names the algorithm that found the placement."""
     seconds: float = 0.0
     view_claims: Mapping[str, Placement] = field(default_factory=dict)
-    """Where a file says that the views are, for `verify` to check."""
+    """A plan file says that the views are here, and `verify` checks that."""
 
     @classmethod
     def from_offsets(cls, problem: Problem, offsets: ArrayLike, pool_index: ArrayLike | None = None) -> Plan:
-        """An unverified plan that claims no bound. By default each buffer is in its first candidate pool."""
+        """Make an unverified plan that claims no bound. Buffers default to their first candidate pool."""
         offsets = _one_per_buffer(offsets, problem, "offsets")
         pools = problem.candidates.argmax(axis=1) if pool_index is None else pool_index
         pools = _one_per_buffer(pools, problem, "pool indices")
@@ -68,19 +67,19 @@ class Plan:
 
     @property
     def peak(self) -> int:
-        """The summed pool sizes."""
+        """The peak is the sum of the pools' sizes."""
         return sum(self.pool_sizes.values())
 
     @property
     def gap(self) -> float:
-        """How far `peak` may be above the least, as a fraction of `lower_bound`."""
+        """The gap is how far `peak` may be above the least, as a fraction of `lower_bound`."""
         if self.peak == self.lower_bound:
             return 0.0
         return self.peak / self.lower_bound - 1 if self.lower_bound else math.inf
 
     @property
     def pool_alignments(self) -> dict[str, int]:
-        """What each pool's base address must be a multiple of."""
+        """Each pool's base address must be a multiple of its number here."""
         alignment, occupied = self.problem.columns.alignment, self.problem.size > 0
         return {
             pool.name: math.lcm(pool.alignment, *set(alignment[occupied & (self.pool_index == i)].tolist()))
@@ -93,7 +92,7 @@ class Plan:
         return Placement(self.problem.pools[self.pool_index[row]].name, self.offsets.item(row) + inside)
 
     def __iter__(self) -> Iterator[str]:
-        """The names of the buffers, then of the views."""
+        """Yield the names of the buffers, then of the views."""
         yield from self.problem.names
         yield from self.problem.resolved_rules.views
 
@@ -101,10 +100,8 @@ class Plan:
         return name in self.problem.rows or name in self.problem.resolved_rules.views
 
     def explain(self) -> Peaks:
-        """What is live at each pool's peak, as data that also prints well."""
-        from memplan.solver.model.peaks import find_peaks
-
-        return find_peaks(self)
+        """Report what is live at each pool's peak, as data that also prints well."""
+        return find_peaks(self.problem, self.offsets, self.pool_index, self.pool_sizes)
 
     def __repr__(self) -> str:
         cost = f", cost {self.cost:,} (bound {self.cost_bound:,})" if self.cost else ""
@@ -132,6 +129,4 @@ def _one_per_buffer(values: ArrayLike, problem: Problem, what: str) -> Ints:
             f"The {what} are {array.dtype} of shape {array.shape}. Give integers, one per buffer.",
             "complete",
         )
-    array = array.astype(np.int64)
-    array.flags.writeable = False
-    return array
+    return frozen(array.astype(np.int64))

@@ -1,33 +1,32 @@
-"""Pool defaults, costs, and which pools each buffer may use."""
+"""Defines `Pool`, checks pools, and works out their costs and which of them each buffer may use."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Bools
-from memplan.solver.model.buffers import Columns, Record, name_tuple, whole_number
+from memplan.solver.model.buffers import Columns, Record, frozen, name_tuple, whole_number
 from memplan.solver.model.errors import InvalidInput, located
+
+MAX_POOLS = 256
 
 
 class Pool(Record, frozen=True, repr_omit_defaults=True):
-    """A memory. Its size is its highest offset plus size, rounded up to `alignment`."""
+    """A pool is one memory. Its size is the end of its highest buffer, rounded up to `alignment`."""
 
     name: str
     capacity: int | None = None
     base: int = 0
-    """The address of offset 0."""
+    """This is the address of offset 0."""
     alignment: int = 1
-    """Divides every buffer's address, and the pool's size."""
+    """Every buffer's address, and the pool's size, must be a multiple of this."""
     read_only: bool = False
     targets: Sequence[str] | None = None
-    """The processors that reach it. By default, all."""
+    """Only these processors reach the pool. By default, all do."""
     reserved: Sequence[tuple[int, int]] = ()
-    """Offset ranges that nothing may touch."""
+    """No buffer may touch these ranges of offsets."""
     cost: int | None = None
-    """By default, its position among the pools of its kind, writable or read-only."""
-
-
-MAX_POOLS = 256
+    """The default cost is the pool's position among the pools of its kind, writable or read-only."""
 
 
 def default_pools(columns: Columns, capacity: int | None = None, alignment: int = 1) -> tuple[Pool, ...]:
@@ -82,7 +81,7 @@ def capacity_of(pool: Pool) -> int:
 
 
 def pool_costs(pools: Sequence[Pool]) -> tuple[int, ...]:
-    """A pool's default cost is its position among the pools of its kind."""
+    """Return each pool's cost, which by default is its position among the pools of its kind."""
     return tuple(
         sum(other.read_only == pool.read_only for other in pools[:index]) if pool.cost is None else pool.cost
         for index, pool in enumerate(pools)
@@ -90,7 +89,7 @@ def pool_costs(pools: Sequence[Pool]) -> tuple[int, ...]:
 
 
 def candidate_pools(columns: Columns, pools: Sequence[Pool]) -> Bools:
-    """By buffer and pool: whether the buffer may go there."""
+    """Return a table, by buffer and pool, of whether the buffer may go there."""
     flash = np.array([pool.read_only for pool in pools])
     candidates: Bools = columns.read_only[:, None] == flash
     if not flash.any():
@@ -103,8 +102,7 @@ def candidate_pools(columns: Columns, pools: Sequence[Pool]) -> Bools:
         candidates[row] = known[key]
     if len(pools) > 1:
         _check_pins_have_one_pool(columns, candidates)
-    candidates.flags.writeable = False
-    return candidates
+    return frozen(candidates)
 
 
 def _candidates_of(row: int, columns: Columns, pools: Sequence[Pool]) -> list[bool]:

@@ -1,1 +1,1 @@
-"""Checks a plan against the problem as stated, with no logic from the engines."""
+"""The verifier checks a plan against the problem as stated, with no logic from the engines."""

@@ -1,4 +1,8 @@
-"""The verifier's kernel: finds two rectangles that collide, in n log n."""
+"""Finds two rectangles that intersect, in O(n log n) time plus O(log n) for each excused intersection.
+
+This is a plane sweep over the steps (Bentley and Wood, 1980). The live rectangles are kept in an
+interval tree augmented with maximum ends (Cormen et al., Introduction to Algorithms, "Interval trees").
+"""
 
 from functools import cache
 from typing import NamedTuple
@@ -10,7 +14,7 @@ from memplan.heuristics.jit import inline_kernel, kernel
 
 
 class Rectangles(NamedTuple):
-    """By rectangle, in ascending order of `lo`."""
+    """This table has one row per rectangle, in ascending order of `lo`."""
 
     owner: Ints
     lo: Ints  # offsets in the pool
@@ -20,27 +24,32 @@ class Rectangles(NamedTuple):
 
 
 def first_collision(rectangles: Rectangles, excused: Ints, owners: int) -> tuple[int, int] | None:
-    """Two rectangles that share a byte at some step, unless they have one owner or are excused.
+    """Find two rectangles that share a byte at some step, unless they have one owner or are excused.
 
-    `excused` holds `a * owners + b` for each excused pair of owners with `a < b`, in ascending order.
+    Each column of `excused` is a pair of owners, and `owners` is their total number.
     """
+    keys = np.sort(np.minimum(*excused) * owners + np.maximum(*excused)) if excused.size else excused.ravel()
     births, deaths = rectangles.start.argsort(), rectangles.stop.argsort()
     leaves = 1 << (len(births) - 1).bit_length()
-    found = _sweep(rectangles, births, deaths, np.zeros(2 * leaves, np.int64), excused, owners)
+    found = _sweep(rectangles, births, deaths, np.zeros(2 * leaves, np.int64), keys, owners)
     return None if found[0] == NONE else found
 
 
 @cache
 def load_kernel() -> None:
-    """numba compiles one kernel at a time. Loaded first, this one never has to wait after Ctrl-C."""
-    first_collision(Rectangles(*np.array([[0], [0], [1], [0], [1]])), np.empty(0, np.int64), 1)
+    """Load the sweep now. numba compiles one kernel at a time, so after Ctrl-C it might have to wait."""
+    first_collision(Rectangles(*np.array([[0], [0], [1], [0], [1]])), np.empty((2, 0), np.int64), 1)
 
 
 @kernel
 def _sweep(
     rectangles: Rectangles, births: Ints, deaths: Ints, max_end: Ints, excused: Ints, owners: int
 ) -> tuple[int, int]:
-    """Replay time. `max_end` is a binary tree over the rectangles, of the greatest `hi` that is live."""
+    """Visit the rectangles in order of `start`, and compare each with the live ones that share its bytes.
+
+    `max_end` is a binary tree, laid out like a heap, with one leaf per rectangle. Each node holds the
+    greatest `hi` of the live rectangles below it, or 0. `excused` holds one sorted key per pair of owners.
+    """
     dead = 0
     for born in births:
         while rectangles.stop[deaths[dead]] <= rectangles.start[born]:
@@ -67,7 +76,7 @@ def _set_max_end(max_end: Ints, rectangle: int, value: int) -> None:
 
 @inline_kernel
 def _next_ending_above(max_end: Ints, first: int, offset: int) -> int:
-    """The first live rectangle, from number `first` on, that ends above `offset`."""
+    """Find the first live rectangle, from number `first` on, that ends above `offset`."""
     leaves = len(max_end) // 2
     if first == leaves:
         return NONE
@@ -85,6 +94,7 @@ def _next_ending_above(max_end: Ints, first: int, offset: int) -> int:
 
 @inline_kernel
 def _contains(ascending: Ints, value: int) -> bool:
+    """Tell by binary search whether `value` is in the array."""
     lo, hi = 0, len(ascending)
     while lo < hi:
         middle = (lo + hi) // 2

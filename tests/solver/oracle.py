@@ -22,16 +22,23 @@ class Oracle:
         owner, parent = self.window(view["of"])
         return owner, parent[view["offset"] : view["offset"] + view["size"]]
 
+    def steps(self, name):
+        """The lifetime of a buffer or view, gaps included."""
+        stated = self.buffers.get(name) or self.views[name]
+        if "start" in stated:
+            return range(stated["start"], stated["stop"])
+        return self.steps(stated["of"]) if "of" in stated else STEPS
+
     def _cells(self, name):
         buffer = self.buffers[name]
-        cells = set(product(range(buffer.get("start", -1), buffer.get("stop", 12)), range(buffer["size"])))
+        cells = set(product(self.steps(name), range(buffer["size"])))
         for gap in buffer.get("gaps", ()):
             kept = range(*gap.get("keep", (0, 0)))
             cells -= {(t, byte) for t, byte in cells if gap["start"] <= t < gap["stop"] and byte not in kept}
         for view in self.views.values():
             owner, window = self.window(view["name"])
             if owner == name:
-                cells |= set(product(range(view["start"], view["stop"]), window))
+                cells |= set(product(self.steps(view["name"]), window))
         return cells
 
     def candidates(self, name):
@@ -74,6 +81,9 @@ class Oracle:
         return self._distances[a, b, distance]
 
     def _clash(self, a, b, at):
+        def offset_of(name):
+            return at[name] if name in at else offset_of(self.views[name]["of"]) + self.views[name]["offset"]
+
         def bytes_of(name):
             owner, window = self.window(name)
             return {at[owner] + byte for byte in window}
@@ -88,7 +98,7 @@ class Oracle:
             return True
         for rule in (*self.spec.get("in_place", ()), *self.spec.get("overlaps", ())):
             if between_them(rule["output"], rule["input"]):
-                output, source = at[rule["output"]], at[rule["input"]]
+                output, source = offset_of(rule["output"]), offset_of(rule["input"])
                 if (output + rule["lead"] <= source) if "lead" in rule else (output == source):
                     return False
         shared = {(t, byte + at[b]) for t, byte in self.cells[b]} & self.cells[a]

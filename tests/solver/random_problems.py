@@ -3,6 +3,7 @@
 import msgspec
 
 import memplan as mp
+from tests.solver.oracle import Oracle
 
 _PARTS = {
     "buffers": mp.Buffer,
@@ -123,7 +124,60 @@ def mixed(random, most=5):
                     random.random() < 0.4
                 )
     spec["views"] = [{key: value for key, value in view.items() if key != "owner"} for view in views]
-    return spec | maybe(0.07, timeline=False)
+    return _naming_views(random, spec | maybe(0.07, timeline=False))
+
+
+def through_views(random):
+    """A chain of hand-overs. At most of them only a part of each buffer is live, and a view names it."""
+    spec = {"buffers": [], "pools": [{"name": "ram"}], "views": []}
+    spec |= {"conflicts": [], "in_place": [], "overlaps": []}
+
+    def add_view(parent, **lifetime):
+        lo = random.randrange(parent["size"])
+        window = {"of": parent["name"], "offset": lo, "size": random.randint(1, parent["size"] - lo)}
+        spec["views"].append({"name": f"v{len(spec['views'])}"} | window | lifetime)
+        return spec["views"][-1]
+
+    for index in range(random.randint(2, 3)):
+        start, stop = 2 * index, 2 * index + 3
+        buffer = {"name": f"b{index}", "size": random.randint(2, 6), "start": start, "stop": stop}
+        spec["buffers"].append(buffer)
+        for end, step, inward in ("start", start, 1), ("stop", stop - 1, -1):
+            if random.random() < 0.8:
+                buffer[end] += inward
+                parent = add_view(buffer) if random.random() < 0.3 else buffer
+                view = add_view(parent, start=step, stop=step + 1)
+                if random.random() < 0.2:
+                    add_view(view)
+        if index:
+            rule = {"output": buffer["name"], "input": f"b{index - 1}"}
+            spec["in_place"] += [dict(rule)] * (random.random() < 0.5)
+            spec["overlaps"] += [rule | {"lead": random.randint(-3, 3)}] * (random.random() < 0.7)
+    start = random.randint(0, 4)
+    spec["buffers"].append({"name": "other", "size": random.randint(1, 3), "start": start, "stop": start + 2})
+    if spec["views"] and random.random() < 0.3:
+        spec["conflicts"].append(["other", random.choice(spec["views"])["name"]])
+    if random.random() < 0.3:
+        spec["buffers"][0]["offset"] = random.randint(0, 3)
+    random.shuffle(spec["views"])
+    return _naming_views(random, spec)
+
+
+def _naming_views(random, spec):
+    """Let each side of a hand-over name a view, if one covers all that its buffer holds at that step."""
+    oracle = Oracle(spec)
+
+    def family(buffer):
+        return [name for name in (buffer, *oracle.views) if oracle.window(name)[0] == buffer]
+
+    for rule in *spec["in_place"], *spec["overlaps"]:
+        step = min(oracle.steps(name).start for name in family(rule["output"]))
+        for side in "output", "input":
+            names = family(rule[side])
+            live = {byte for name in names if step in oracle.steps(name) for byte in oracle.window(name)[1]}
+            if views := [name for name in names[1:] if live <= set(oracle.window(name)[1])]:
+                rule[side] = random.choice(views)
+    return spec
 
 
 def _span(random, start, stop):

@@ -28,9 +28,11 @@ _GAP = re.compile(r"(-?[\w.]+)-(-?[\w.]+)(?:@([\w.]+):([\w.]+))?")
 class TableProblem(Problem):
     """A problem that remembers its CSV rows, so that they are written back as they came."""
 
+    table: Table
+
     def __init__(self, columns: Columns, pools: Sequence[Pool], table: Table) -> None:
         super().__init__(columns, pools)
-        self.table = table
+        vars(self).update(table=table)
 
     def replace(self, **changes: Any) -> Problem:
         changed = super().replace(**changes)
@@ -75,10 +77,8 @@ def check_expressible(problem: Problem) -> None:
     columns, pool = problem.columns, problem.pools[0]
     used = {
         "several pools": len(problem.pools) > 1,
-        "views": problem.views,
+        **problem.rules.by_kind(),
         "conflicts": problem.conflicts or not problem.timeline,
-        "in_place": problem.in_place,
-        "overlaps": problem.overlaps,
         "read_only": pool.read_only or columns.read_only.any(),
         "targets": pool.targets is not None and columns.targets,
         "a buffer with no pool to go to": not problem.candidates.any(axis=1).all(),
