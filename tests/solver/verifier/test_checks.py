@@ -100,6 +100,11 @@ def test_alignment_applies_to_the_address(own, pools, allowed):
     )
 
 
+def test_alignment_holds_at_addresses_past_int64():
+    problem = mp.Problem([Buffer("a", 1, alignment=7)], [Pool("ram", base=2**63 - 1)])
+    assert allowed_offsets(problem, [], "alignment") == [0, 7, 14]
+
+
 def test_reserved_ranges_are_not_touched():
     problem = mp.Problem([Buffer("empty", 0), Buffer("a", 3)], [Pool("ram", reserved=[(2, 2), (7, 9)])])
     assert allowed_offsets(problem, [8], "reserved") == outside(5, 9)
@@ -120,12 +125,18 @@ def test_read_only_buffers_share_with_nothing(read_only):
     assert "'a' and 'b' overlap at offset 9" in str(fault_in(problem, [0, 8, 9]))
 
 
+def test_writable_buffers_still_share_beside_a_read_only_one():
+    buffers = [Buffer("a", 4, 0, 1), Buffer("b", 4, 1, 2), Buffer("constant", 4, read_only=True)]
+    assert not fault_in(mp.Problem(buffers, [Pool("ram")]), [0, 0, 4])
+
+
 def test_pools_and_targets_limit_the_choice_of_pool():
     pools = [Pool("x"), Pool("y", targets=["cpu"]), Pool("z"), Pool("flash", read_only=True)]
     problem = mp.Problem([Buffer("a", 1, pools=["y", "z", "flash"], targets=["npu"])], pools)
     faults = {index: fault_in(problem, [0], [index]) for index in range(-2, 6)}
     assert faults.pop(2) is None
     assert {fault.rule for fault in faults.values()} == {"pool"}
+    assert fault_in(mp.Problem([Buffer("a", 1)]), [0], [-1]).rule == "pool"
 
 
 def test_a_plan_must_be_for_the_same_buffers_and_pools():
