@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeAlias
 
 from memplan.runtimes.tflite.arena.compatibility import Baseline
 from memplan.runtimes.tflite.arena.greedy import replay
@@ -45,13 +45,6 @@ class PlannedModel:
     """The bytes that `reuse_io=True` would save on top."""
 
 
-class Technique(NamedTuple):
-    """A way to save memory, under the name that the summary gives it."""
-
-    name: str
-    apply: Callable[[Variant], Variant]
-
-
 def _reuse_in_place(variant: Variant) -> Variant:
     return replace(variant, allowed=variant.profile.without_overlaps())
 
@@ -64,11 +57,12 @@ def _reorder(variant: Variant) -> Variant:
     return replace(variant, model=reordered(variant.model, variant.allowed, variant.io))
 
 
+Technique: TypeAlias = tuple[str, Callable[[Variant], Variant]]  # The name is the one in the summary.
 # Placement alone comes first. Each of these builds on all those before it.
-TECHNIQUES = (
-    Technique("in-place reuse", _reuse_in_place),
-    Technique("partial overlap", _overlap_partly),
-    Technique("reordering", _reorder),
+TECHNIQUES: tuple[Technique, ...] = (
+    ("in-place reuse", _reuse_in_place),
+    ("partial overlap", _overlap_partly),
+    ("reordering", _reorder),
 )
 
 
@@ -101,7 +95,7 @@ def plan_model(
     with open_with_profile(source, kernels) as (model, profile):
         refuse_vendor_plan(model, _KEEP_VENDOR_PLAN)
         baseline = Baseline(model, profile)
-        techniques = [each for each in TECHNIQUES if reorder or each.apply is not _reorder]
+        techniques = [(name, apply) for name, apply in TECHNIQUES if reorder or apply is not _reorder]
         given = Variant(model, profile, profile.without_aliasing(), None if reuse_io else baseline.io)
         by_technique = _variants(given, techniques)
         variants = list(by_technique.values())

@@ -79,32 +79,27 @@ class Build(NamedTuple):
     outside: frozenset[Tensor] = frozenset()
     """The tensors that have a memory of their own."""
 
-    def replay(self, model: Model, offsets: Offsets) -> Layout:
-        return replay(model, self.profile, offsets, self.outside)
+    def predict(self, model: Model, offsets: Offsets) -> tuple[Layout, IoRules]:
+        layout = replay(model, self.profile, offsets, self.outside)
+        return layout, IoRules.observe(model, self.profile, layout)
 
 
 class Baseline:
     """The stock model in every build that a plan must suit. Sizes are reported for the first build."""
 
     def __init__(self, model: Model, profile: Profile) -> None:
-        self._builds = [Build(profile)]
+        builds = [Build(profile)]
         if decoded := decoded_weights(model):
-            self._builds.append(Build(profile, decoded))
-        self._layouts = [build.replay(model, {}) for build in self._builds]
-        self._rules = [
-            IoRules.observe(model, build.profile, layout)
-            for build, layout in zip(self._builds, self._layouts, strict=True)
-        ]
-        self.layout, self.io = self._layouts[0], self._rules[0]
+            builds.append(Build(profile, decoded))
+        self._stock = [(build, *build.predict(model, {})) for build in builds]
+        _, self.layout, self.io = self._stock[0]
 
     def improved_layout(self, model: Model, offsets: Offsets, *, reuse_io: bool) -> Layout | None:
         """Return the layout that `offsets` lead to, if it saves bytes and is worse in no build."""
-        layouts = [build.replay(model, offsets) for build in self._builds]
-        for build, planned, stock, rules in zip(
-            self._builds, layouts, self._layouts, self._rules, strict=True
-        ):
-            if planned.head > stock.head:
+        layouts = []
+        for build, stock, stock_io in self._stock:
+            planned, io = build.predict(model, offsets)
+            if planned.head > stock.head or not (reuse_io or stock_io.hold_in(io)):
                 return None
-            if not reuse_io and not rules.hold_in(IoRules.observe(model, build.profile, planned)):
-                return None
+            layouts.append(planned)
         return layouts[0] if layouts[0].head < self.layout.head else None

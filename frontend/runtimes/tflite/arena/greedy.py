@@ -124,14 +124,13 @@ def must_be_left_to_runtime(model: Model) -> set[Tensor]:
     A variable with an offset loses its state between uses. Worse, for the variable with index i in
     any subgraph the runtime consults entry i of the whole plan, and crashes unless that is -1 too.
     """
+    return {each for pair in _local_entries(model) if pair[0].is_variable for each in pair}
+
+
+def _local_entries(model: Model) -> list[tuple[Tensor, Tensor]]:
+    """Pair tensor i of each subgraph with the tensor that entry i of the plan belongs to."""
     tensors = model.tensors
-    return {
-        each
-        for subgraph in model.subgraphs
-        for local, tensor in enumerate(subgraph.tensors)
-        if tensor.is_variable
-        for each in (tensor, tensors[local])
-    }
+    return [pair for subgraph in model.subgraphs for pair in zip(subgraph.tensors, tensors, strict=False)]
 
 
 def decoded_weights(model: Model) -> frozenset[Tensor]:
@@ -142,13 +141,7 @@ def decoded_weights(model: Model) -> frozenset[Tensor]:
 
 def as_older_runtimes_read(model: Model, offsets: Offsets) -> Offsets:
     """From March 2022 to March 2023, the runtime gave tensor i of every subgraph entry i of the plan."""
-    tensors = model.tensors
-    return {
-        tensor: offsets[tensors[local]]
-        for subgraph in model.subgraphs
-        for local, tensor in enumerate(subgraph.tensors)
-        if tensors[local] in offsets
-    }
+    return {tensor: offsets[entry] for tensor, entry in _local_entries(model) if entry in offsets}
 
 
 def left_to_runtime(model: Model) -> set[Tensor]:
@@ -157,12 +150,6 @@ def left_to_runtime(model: Model) -> set[Tensor]:
     Older runtimes look for a later subgraph's tensor in another entry: see `as_older_runtimes_read`.
     With -1 in both entries, every runtime arrives at the same layout.
     """
-    tensors = model.tensors
-    read_two_ways = {
-        each
-        for subgraph in model.subgraphs[1:]
-        for local, tensor in enumerate(subgraph.tensors)
-        if tensor.in_head
-        for each in (tensor, tensors[local])
-    }
+    misread = [(tensor, entry) for tensor, entry in _local_entries(model) if entry is not tensor]
+    read_two_ways = {each for pair in misread if pair[0].in_head for each in pair}
     return must_be_left_to_runtime(model) | decoded_weights(model) | read_two_ways

@@ -18,17 +18,7 @@ with needs_extra("tflite"):
     from ai_edge_litert import schema_py_generated as schema
     from flatbuffers import flexbuffers
 
-__all__ = [
-    "MAX_FILE_BYTES",
-    "Attachments",
-    "Flat",
-    "flatbuffers",
-    "flexbuffers",
-    "pack",
-    "read_attachments",
-    "schema",
-    "unpack",
-]
+__all__ = ["flatbuffers", "flexbuffers", "schema"]  # Other modules import these from here.
 
 # An object of the generated schema, which has no type annotations.
 Flat: TypeAlias = Any

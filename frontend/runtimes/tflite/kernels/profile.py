@@ -3,7 +3,7 @@
 import difflib
 from functools import cache
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -25,8 +25,7 @@ BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.jso
 _CHOICES = ", ".join(map(repr, BUILT_IN))
 MAX_RULES = 1_000
 MAX_SCRATCH_BUFFERS = 12  # The runtime's own limit for one operator.
-
-SomeRule = TypeVar("SomeRule", bound=Rule)
+_RULE_KINDS = ("views", "in_place", "overlaps", "scratch")
 
 
 class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -43,14 +42,13 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=T
     def __post_init__(self) -> None:
         if self.base is not None and self.base not in BUILT_IN:
             raise ValueError(f"The base {self.base!r} is no built-in profile. Write {_CHOICES} or null")
-        if sum(map(len, (self.views, self.in_place, self.overlaps, self.scratch))) > MAX_RULES:
+        if sum(len(getattr(self, kind)) for kind in _RULE_KINDS) > MAX_RULES:
             raise ValueError(f"The profile has more than the limit of {MAX_RULES:,} rules")
 
     @property
     def operators(self) -> set[str]:
         """The names that its rules use."""
-        rules = (*self.views, *self.in_place, *self.overlaps, *self.scratch)
-        return {kind for rule in rules for kind in rule.operators}
+        return {name for kind in _RULE_KINDS for rule in getattr(self, kind) for name in rule.operators}
 
     def without_aliasing(self) -> "Profile":
         return replace(self, views=(), in_place=(), overlaps=())
@@ -155,17 +153,11 @@ def _with_base(profile: Profile) -> Profile:
     if profile.base is None:
         return profile
     base = _built_in(profile.base)
-    return replace(
-        profile,
-        base=None,
-        views=_inherit(profile.views, base.views),
-        in_place=_inherit(profile.in_place, base.in_place),
-        overlaps=_inherit(profile.overlaps, base.overlaps),
-        scratch=_inherit(profile.scratch, base.scratch),
-    )
+    inherited = {kind: _inherit(getattr(profile, kind), getattr(base, kind)) for kind in _RULE_KINDS}
+    return replace(profile, base=None, **inherited)
 
 
-def _inherit(own: tuple[SomeRule, ...], base: tuple[SomeRule, ...]) -> tuple[SomeRule, ...]:
+def _inherit(own: tuple[Rule, ...], base: tuple[Rule, ...]) -> tuple[Rule, ...]:
     named = {kind for rule in own for kind in rule.operators}
     named |= {kind.removeprefix(CUSTOM) for kind in named} - set(BUILTIN_OPERATORS.values())
     return own + tuple(replace(rule, operators=rule.operators - named) for rule in base)
