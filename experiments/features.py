@@ -43,7 +43,7 @@ FEATURES = {
     "check": Feature("check {input} {folder}/given.json", "check"),
     "compare": Feature("compare {input} --effort {effort} --method auto --method glow", "compare"),
     "IR": Feature(PLAN + "--emit {folder}/emitted.ir", "ir", ".ir"),
-    "ONNX": Feature(PLAN + "--emit {folder}/emitted.onnx", "onnx", ".onnx", needs="onnx_ir"),
+    "ONNX": Feature(PLAN + "--emit {folder}/emitted.onnx", "onnx", ".onnx", needs="onnx"),
     "TFLite": Feature(PLAN + "-o {folder}/planned.tflite", "tflite", ".tflite", needs="ai_edge_litert"),
 }
 

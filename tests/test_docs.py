@@ -21,7 +21,7 @@ BLOCK = re.compile(
 )
 COMMAND = re.compile(r"^\$ memplan\b(?P<arguments>(?:.*\\\n)*.*)\n(?P<shown>(?:(?!\$ ).*\n)*)", re.M)
 FAILURES = {"Infeasible": 1, "Invalid plan": 1, "Error": 2, "Undecided": 3}
-EXTRAS = {"ai_edge_litert", "executorch", "flatbuffers", "joblib", "onnx", "onnx_ir", "tflite_micro", "torch"}
+EXTRAS = {"ai_edge_litert", "executorch", "flatbuffers", "joblib", "onnx", "tflite_micro", "torch"}
 
 
 def run_command(arguments, shown):
