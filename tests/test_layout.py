@@ -2,12 +2,15 @@
 
 import ast
 import tomllib
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import networkx as nx
 import pytest
+
+from memplan.solver.model.rules import Rules
 
 ROOT = Path(__file__).resolve().parents[1]
 SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
@@ -125,3 +128,27 @@ def test_the_verifier_shares_no_code_with_the_engines():
 def test_reports_load_no_matplotlib():
     assert "matplotlib.figure" in loaded_by("memplan.plots")
     assert [name for name in loaded_by("memplan.reports") if is_within(name, "matplotlib")] == []
+
+
+def definitions(*folders):
+    """Maps the name of each top-level function and class in the folders to its source."""
+    texts = [path.read_text() for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    return {
+        node.name: "\n".join(text.splitlines()[node.lineno - 1 : node.end_lineno])
+        for text in texts
+        for node in ast.parse(text).body
+        if isinstance(node, ast.FunctionDef | ast.ClassDef)
+    }
+
+
+def test_the_table_of_rules_leads_to_code_that_names_each_rule():
+    section = (ROOT / "docs/architecture.md").read_text().partition("## Where each rule lives")[2]
+    lines = section.partition("\n## ")[0].replace("`", "").splitlines()
+    rows = [line.strip("| ").split(" | ") for line in lines if line.startswith("| ")][1:]
+    reductions = definitions("solver/model", "solver/reduction")
+    places = [definitions(f) for f in ("solver/model", "solver/cpsat", "solver/verifier", "tests/solver")]
+    assert {field.name for field in fields(Rules)} <= {row[0] for row in rows}
+    for rule, declaration, reduction, *others in rows:
+        assert reduction in reductions
+        sources = {name: place[name] for name, place in zip([declaration, *others], places, strict=True)}
+        assert [name for name, source in sources.items() if rule not in source] == [], rule

@@ -59,7 +59,7 @@ def add_reserved_ranges(model: CpModel, pool: PoolVariables) -> None:
 
 
 def add_no_overlap(model: CpModel, pool: PoolVariables) -> None:
-    """Boxes that are live together share no byte. `views`, `gaps` and `read_only` data are all boxes."""
+    """Boxes whose lifetimes meet share no byte. `views`, `gaps` and `read_only` data are all boxes."""
     shapes = pool.packing.shapes
     sections, addresses = [], []
     boxes = np.column_stack([shapes.owners(), *shapes[1:]])

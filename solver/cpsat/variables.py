@@ -30,7 +30,7 @@ class PoolVariables:
 def new_variables(
     model: CpModel, reductions: Sequence[Reduction], horizons: Sequence[int], with_offsets: bool = True
 ) -> list[PoolVariables]:
-    """Makes variables that put each buffer in exactly one of the `pools` whose reductions hold it."""
+    """Makes variables that put each buffer in exactly one pool that its `pools` and `targets` allow."""
     options = Counter(row for reduction in reductions for row in reduction.rows.tolist())
     choices: dict[int, list[IntVar]] = defaultdict(list)
     pools = []

@@ -25,7 +25,7 @@ class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 
 
 class Gap(Record, frozen=True, repr_omit_defaults=True):
-    """A gap is a span of steps during which a buffer holds nothing, or only the byte range `keep`."""
+    """During each of its `gaps`, a buffer holds nothing, or only the byte range `keep`."""
 
     start: int
     stop: int
@@ -33,7 +33,7 @@ class Gap(Record, frozen=True, repr_omit_defaults=True):
 
 
 class Buffer(Record, frozen=True, repr_omit_defaults=True):
-    """A buffer is `size` bytes that are live during the steps `[start, stop)`, or by default throughout."""
+    """A buffer is `size` bytes. The lifetimes of buffers are the steps `[start, stop)`, or all steps."""
 
     name: str
     size: int
@@ -48,7 +48,7 @@ class Buffer(Record, frozen=True, repr_omit_defaults=True):
     targets: Sequence[str] | None = None
     """These processors use the buffer, so all of them must reach its pool."""
     offset: int | None = None
-    """The buffer is pinned at this offset."""
+    """This pins the buffer at that offset."""
     weight: int | None = None
     """Placing the buffer costs its weight times its pool's cost. The default weight is the size."""
     gaps: Sequence[Gap] = ()

@@ -22,7 +22,7 @@ Conflict = tuple[str, str]
 
 
 class View(Record, frozen=True, repr_omit_defaults=True):
-    """A view is the `size` bytes at `offset` in the buffer or view `of`, with a lifetime of their own.
+    """Each of the `views` is the `size` bytes at `offset` in the buffer or view `of`, with a lifetime.
 
     Without `start` and `stop` it has the lifetime of `of`.
     """
@@ -39,7 +39,7 @@ class View(Record, frozen=True, repr_omit_defaults=True):
 
 
 class InPlace(Record, frozen=True):
-    """`output` is born at the last step of `input`, and may sit at the same offset."""
+    """Under `in_place`, an `output` born at the last step of `input` may sit at the same offset."""
 
     output: str
     input: str
@@ -49,7 +49,7 @@ class InPlace(Record, frozen=True):
 
 
 class Overlap(Record, frozen=True):
-    """`output` is born at the last step of `input`, and may run into it from `lead` or more bytes below."""
+    """Under `overlaps`, an `output` born at the last step of `input` may start `lead` or more below it."""
 
     output: str
     input: str
