@@ -2,7 +2,6 @@
 
 import ast
 import tomllib
-from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -147,7 +146,7 @@ def test_the_table_of_rules_leads_to_code_that_names_each_rule():
     rows = [line.strip("| ").split(" | ") for line in lines if line.startswith("| ")][1:]
     reductions = definitions("solver/model", "solver/reduction")
     places = [definitions(f) for f in ("solver/model", "solver/cpsat", "solver/verifier", "tests/solver")]
-    assert {field.name for field in fields(Rules)} <= {row[0] for row in rows}
+    assert set(Rules.__struct_fields__) <= {row[0] for row in rows}
     for rule, declaration, reduction, *others in rows:
         assert reduction in reductions
         sources = {name: place[name] for name, place in zip([declaration, *others], places, strict=True)}
