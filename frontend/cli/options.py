@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter, Token
 
-from memplan.common.numbers import parse_integer, parse_size
 from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.numbers import parse_integer, parse_size
 
 OUTPUTS = Group("Outputs", sort_key=0)
 SEARCH = Group("Search", sort_key=2)

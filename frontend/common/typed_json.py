@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from memplan.common.files import read_text, unwritable_text
-from memplan.common.numbers import parse_size
 from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.numbers import parse_size
 
 Document = TypeVar("Document")
 Steps = Sequence[str | int]
@@ -56,9 +56,11 @@ class JsonFile:
     def convert(self, kind: type[Document], numeric_keys: Container[str] = ()) -> Document:
         """The content as a `kind`. An integer may be `4096.0`, or under `numeric_keys` even `"4KiB"`."""
         with suppress(msgspec.ValidationError):
-            return msgspec.convert(self.data, kind)
+            return msgspec.convert(self.data, kind, str_keys=True)
         try:
-            return msgspec.convert(self._with_integers(self.data, (), False, numeric_keys), kind)
+            return msgspec.convert(
+                self._with_integers(self.data, (), False, numeric_keys), kind, str_keys=True
+            )
         except msgspec.ValidationError as error:
             message, _, place = str(error).partition(" - at `$")
             known_part = re.findall(r"\w+", place.partition("[...]")[0])

@@ -33,6 +33,7 @@ _ProblemFile = msgspec.defstruct(
         ("pools", list[Pool], []),
         *((kind.name, kind.type, ()) for kind in msgspec.structs.fields(Rules)),
         ("timeline", bool, True),
+        ("step_names", dict[int, str] | list[str], {}),
     ],
     forbid_unknown_fields=True,
 )
@@ -107,6 +108,8 @@ def format_problem(problem: Problem) -> str:
     for key in "pools", "buffers", *problem.rules.by_kind():
         if (elements := getattr(problem, key)) or key == "buffers":
             members[key] = block((msgspec.json.format(encode(e), indent=0) for e in elements), "[]")
+    if named := problem.step_names.items():
+        members["step_names"] = block((f'"{step}": {encode(name)}' for step, name in named), "{}")
     return _document(members)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -54,6 +54,8 @@ class Buffer(Record, frozen=True, repr_omit_defaults=True):
     gaps: Sequence[Gap] = ()
     hint: int | None = None
     """The planner may start from this offset, but need not keep it."""
+    group: str | None = None
+    """Reports and pictures add up the buffers of one group. It has no effect on the plan."""
 
 
 def whole_number(value: Any, what: str, *, buffer: int | None = None) -> int:
@@ -89,6 +91,7 @@ class Columns:
     weight: Ints
     read_only: Bools
     given_names: Sequence[str] | None = None
+    groups: Sequence[str | None] | None = None  # by row, or None if no buffer has a group
     gaps: Mapping[int, Sequence[Gap]] = field(default_factory=dict)
     pools: Mapping[int, Sequence[str]] = field(default_factory=dict)
     targets: Mapping[int, Sequence[str]] = field(default_factory=dict)
@@ -104,6 +107,9 @@ class Columns:
     def name(self, row: int) -> str:
         return str(row) if self.given_names is None else self.given_names[row]
 
+    def group(self, row: int) -> str | None:
+        return None if self.groups is None else self.groups[row]
+
     def arguments(self) -> dict[str, Any]:
         """Return the arguments with which `make_columns` makes these columns again."""
         stored = {key: value for key, value in vars(self).items() if key != "given_names"}
@@ -118,6 +124,7 @@ class Columns:
             elif isinstance(column, Mapping) and column:
                 kept[key] = {new: column[row] for new, row in enumerate(listed) if row in column}
         kept["names"] = [self.name(row) for row in listed]
+        kept["groups"] = self.groups and [self.groups[row] for row in listed]
         return make_columns(**kept)
 
     def to_buffers(self) -> tuple[Buffer, ...]:
@@ -137,6 +144,7 @@ class Columns:
                 weight=None if weight == size else weight,
                 gaps=self.gaps.get(row, ()),
                 hint=None if hint == NONE else hint,
+                group=self.group(row),
             )
             for row, (size, start, stop, alignment, read_only, offset, weight, hint) in enumerate(rows)
         )
@@ -158,6 +166,7 @@ def columns_from_buffers(buffers: Sequence[Buffer]) -> Columns:
             )
     return make_columns(
         names=[b.name for b in buffers],
+        groups=[b.group for b in buffers],
         size=[b.size for b in buffers],
         start=[MIN_STEP if b.start is None else b.start for b in buffers],
         stop=[MAX_STEP if b.stop is None else b.stop for b in buffers],
@@ -183,6 +192,7 @@ def make_columns(
     weight: ArrayLike | None = None,
     read_only: ArrayLike | None = None,
     names: Sequence[str] | None = None,
+    groups: Sequence[str | None] | None = None,
     gaps: Mapping[int, Sequence[Gap]] | None = None,
     pools: Mapping[int, Sequence[str]] | None = None,
     targets: Mapping[int, Sequence[str]] | None = None,
@@ -219,6 +229,7 @@ def make_columns(
         weight=sizes if weight is None else column("weight", weight),
         read_only=frozen(column("read_only", read_only) != 0),
         given_names=given_names,
+        groups=None if groups is None else _checked_groups(groups, count, label),
         gaps={row: _sorted_gaps(spans, row, label(row)) for row, spans in (gaps or {}).items() if spans},
         pools=name_lists("pools", pools),
         targets=name_lists("targets", targets),
@@ -262,6 +273,20 @@ def _checked_names(names: Sequence[str], count: int) -> tuple[str, ...]:
             raise InvalidInput(f"The name {name!r} is repeated. Give each buffer its own.", buffer=row)
         seen.add(name)
     return names
+
+
+def _checked_groups(
+    groups: Sequence[str | None], count: int, label: Callable[[int], str]
+) -> tuple[str | None, ...] | None:
+    """Return the groups as a tuple, or None if there are none. An empty name means no group."""
+    if isinstance(groups, str | Mapping) or not isinstance(groups, Sized) or len(groups) != count:
+        raise InvalidInput(f"groups must have {count} entries. Give a name or None for each buffer.")
+    listed = groups.tolist() if isinstance(groups, np.ndarray) else groups
+    if not set(map(type, listed)) <= {str, type(None)}:
+        for row, group in enumerate(listed):
+            if not isinstance(group, str | None):
+                raise InvalidInput(f"The group of {label(row)} is {group!r}. Give a string.", buffer=row)
+    return tuple(group or None for group in listed) if any(listed) else None
 
 
 def _check_rows(columns: Columns) -> None:

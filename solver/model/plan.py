@@ -21,9 +21,25 @@ from memplan.solver.model.units import format_bytes
 Status = Literal["optimal", "feasible"]
 
 
-class Placement(NamedTuple):
+class _PoolAndOffset(NamedTuple):
     pool: str
     offset: int
+
+
+class Placement(_PoolAndOffset):
+    """A placement unpacks and compares as the pair `(pool, offset)`, and also knows its `address`."""
+
+    base: int
+
+    def __new__(cls, pool: str, offset: int, base: int = 0) -> Placement:
+        placement = super().__new__(cls, pool, offset)
+        placement.base = base
+        return placement
+
+    @property
+    def address(self) -> int:
+        """The address is the pool's base plus the offset."""
+        return self.base + self.offset
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,7 +105,8 @@ class Plan:
     def __getitem__(self, name: str) -> Placement:
         view = self.problem.resolved_rules.views.get(name)
         row, inside = (self.problem.rows[name], 0) if view is None else (view.owner, view.lo)
-        return Placement(self.problem.pools[self.pool_index[row]].name, self.offsets.item(row) + inside)
+        pool = self.problem.pools[self.pool_index[row]]
+        return Placement(pool.name, self.offsets.item(row) + inside, pool.base)
 
     def __iter__(self) -> Iterator[str]:
         """Yield the names of the buffers, then of the views."""

@@ -7,6 +7,7 @@ import numpy as np
 from memplan.heuristics.arrays import NONE, UNLIMITED, Bools
 from memplan.solver.model.buffers import Columns, Record, frozen, name_tuple, whole_number
 from memplan.solver.model.errors import InvalidInput, located
+from memplan.solver.model.numbers import parse_size
 
 MAX_POOLS = 256
 
@@ -16,6 +17,7 @@ class Pool(Record, frozen=True, repr_omit_defaults=True):
 
     name: str
     capacity: int | None = None
+    """Like the pool's other numbers, this may also be given as in a file: `"256KiB"` or `"0x40000"`."""
     base: int = 0
     """This is the address of offset 0."""
     alignment: int = 1
@@ -52,7 +54,11 @@ def _checked_pool(pool: Pool) -> Pool:
     if not isinstance(pool, Pool) or not isinstance(pool.name, str):
         raise InvalidInput(f"{pool!r} is not a pool. Give a memplan.Pool with a name.")
 
-    def number(what: str, value: int, least: int = 0) -> int:
+    def number(what: str, value: int | str, least: int = 0) -> int:
+        try:
+            value = parse_size(value) if isinstance(value, str) else value
+        except ValueError as error:
+            raise InvalidInput(f"The {what} {value!r} of pool {pool.name!r} {error}") from None
         value = whole_number(value, f"The {what} of pool {pool.name!r}")
         if value < least:
             raise InvalidInput(f"The {what} of pool {pool.name!r} is {value}. Give {least} or more.")

@@ -11,7 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from memplan.heuristics.arrays import UNLIMITED, Bools, Ints
-from memplan.solver.model.buffers import Buffer, Columns, Gap, columns_from_buffers, frozen, make_columns
+from memplan.solver.model.buffers import (
+    Buffer,
+    Columns,
+    Gap,
+    columns_from_buffers,
+    frozen,
+    make_columns,
+    whole_number,
+)
 from memplan.solver.model.errors import InvalidInput
 from memplan.solver.model.pools import Pool, candidate_pools, checked_pools, default_pools, pool_costs
 from memplan.solver.model.rules import (
@@ -39,6 +47,7 @@ class Problem:
 
     `conflicts` are pairs of names, or a networkx graph, that share no byte whatever their
     lifetimes. With `timeline=False` they alone decide, and lifetimes are ignored.
+    `step_names` tells reports what happens at each step: a dict by step, or a list that starts at step 0.
     """
 
     columns: Columns
@@ -49,6 +58,7 @@ class Problem:
     in_place: tuple[InPlace, ...]
     overlaps: tuple[Overlap, ...]
     timeline: bool
+    step_names: Mapping[int, str]
     pool_costs: tuple[int, ...]
     candidates: Bools  # by buffer and pool: whether the buffer may go there
     resolved_rules: ResolvedRules
@@ -62,6 +72,7 @@ class Problem:
         in_place: Iterable[InPlace] = (),
         overlaps: Iterable[Overlap] = (),
         timeline: bool = True,
+        step_names: Mapping[int, str] | Sequence[str] = (),
     ) -> None:
         columns = buffers if isinstance(buffers, Columns) else columns_from_buffers(list(buffers))
         pools = checked_pools(tuple(pools or ()) or default_pools(columns))
@@ -74,6 +85,7 @@ class Problem:
         by_kind, fields = rules.by_kind(), vars(self)  # Assigning to an attribute is refused.
         fields.update(by_kind, columns=columns, pools=pools, rules=rules, timeline=bool(timeline))
         fields.update(pool_costs=pool_costs(pools), candidates=candidate_pools(columns, pools))
+        fields.update(step_names=_checked_step_names(step_names))
         has_rules = any(by_kind.values())
         fields.update(resolved_rules=resolve_rules(columns, self.rows, rules) if has_rules else NO_RULES)
         self._check_totals()
@@ -87,19 +99,26 @@ class Problem:
         alignment: ArrayLike | None = None,
         capacity: int | None = None,
         *,
+        pools: Iterable[Pool] | None = None,
         names: Sequence[str] | None = None,
+        groups: Sequence[str | None] | None = None,
+        step_names: Mapping[int, str] | Sequence[str] = (),
         offset: ArrayLike | None = None,
         hint: ArrayLike | None = None,
         weight: ArrayLike | None = None,
         read_only: ArrayLike | None = None,
         gaps: Mapping[int, Sequence[Gap]] | None = None,
     ) -> Problem:
-        """Make a problem in the default pools, from one array entry per buffer.
+        """Make a problem from one array entry per buffer.
 
-        An array `alignment` is per buffer; a scalar one, like `capacity`, is the pool's. In `offset`
+        An array `alignment` is per buffer; a scalar one, like `capacity`, is the default pool's. In `offset`
         and `hint`, -1 means none. `gaps` is by row. Names default to row numbers.
         """
         of_pool = alignment is not None and np.ndim(alignment) == 0
+        if pools is not None and (of_pool or capacity is not None):
+            raise InvalidInput(
+                "`capacity` and a single `alignment` are for the default pool. Put them in `pools`."
+            )
         columns = make_columns(
             start=start,
             stop=stop,
@@ -110,14 +129,18 @@ class Problem:
             weight=weight,
             read_only=read_only,
             names=names,
+            groups=groups,
             gaps=gaps,
         )
-        pool_alignment = np.asarray(alignment).item() if of_pool else 1
-        return cls(columns, default_pools(columns, capacity, pool_alignment))
+        if pools is None:
+            pools = default_pools(columns, capacity, np.asarray(alignment).item() if of_pool else 1)
+        return cls(columns, pools, step_names=step_names)
 
     def replace(self, **changes: Any) -> Problem:
         """Make a copy with other constructor arguments (`pools=...`) or other columns (`offset=None`)."""
-        stated = {"pools": self.pools, "timeline": self.timeline, **self.rules.by_kind()}
+        stated = {
+            key: getattr(self, key) for key in ("pools", "timeline", "step_names", *self.rules.by_kind())
+        }
         arguments: dict[str, Any] = {key: changes.pop(key, value) for key, value in stated.items()}
         buffers = changes.pop("buffers", self.columns)
         if changes:
@@ -212,3 +235,16 @@ class Problem:
         dearest = max(self.pool_costs)
         if dearest and max(columns.weight.sum(dtype=float), 1) * dearest > MAX_BYTES:
             raise InvalidInput("Weights times pool costs add up to more than 2^61. Scale either down.")
+
+
+def _checked_step_names(names: Mapping[int, str] | Sequence[str]) -> dict[int, str]:
+    """Return the names by step, in order of time. An empty name is the same as none."""
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise InvalidInput(f"step_names is {names!r}. Give a dict from steps to names, or a list of names.")
+    checked = {}
+    for step, name in names.items() if isinstance(names, Mapping) else enumerate(names):
+        if not isinstance(name, str):
+            raise InvalidInput(f"Step {step!r} is named {name!r}. Give a string.")
+        if name:
+            checked[whole_number(step, "A step in step_names")] = str(name)
+    return dict(sorted(checked.items()))

@@ -13,6 +13,8 @@ _FIELDS = {
     **dict.fromkeys(["upper", "stop", "end"], "upper"),
     **{field: field for field in ["size", "alignment", "hint", "gaps", "offset"]},
 }
+# These columns only label the buffers, so a second one is carried along like any other note.
+_LABELS = {"name": "id", "group": "group", "stepname": "step_name"}
 _UNIT = re.compile(r"(?i:([\W_]in[\W_])?bytes?|inbytes)\W*$|[(\[]B[)\]]\s*$")
 
 # A heading that has one of these words, or nearly is one, states a rule: ignoring it would give a wrong plan.
@@ -58,8 +60,9 @@ def find_fields(table: Table, required: Sequence[str]) -> dict[str, int]:
             _refuse_rule(table, heading)
         elif (first := fields.setdefault(_FIELDS[key], index)) != index:
             raise table.error(f"the columns {table.header[first]!r} and {heading!r} mean the same. Keep one.")
-    if "name" in keys:
-        fields.setdefault("id", keys.index("name"))
+    for key, field in _LABELS.items():
+        if key in keys:
+            fields.setdefault(field, keys.index(key))
     for field in required:
         if field not in fields:
             remedy = _IF_MISSING.get(field, f"Add it: this needs the columns {', '.join(required)}.")

@@ -8,15 +8,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from memplan.common.numbers import parse_integer, parse_size
 from memplan.formats.csv.columns import count_fields, find_fields, has_inclusive_heading
 from memplan.formats.csv.table import Table, format_table, read_table
 from memplan.formats.placements import in_problem_order
 from memplan.heuristics.arrays import NONE, Ints
 from memplan.solver.model.buffers import Columns, Gap
 from memplan.solver.model.errors import MAX_STEP, MIN_STEP, InvalidInput, InvalidPlan
+from memplan.solver.model.numbers import parse_integer, parse_size
 from memplan.solver.model.plan import Plan
-from memplan.solver.model.pools import Pool
 from memplan.solver.model.problem import Problem
 
 Ends = Literal["inclusive", "exclusive"]
@@ -30,14 +29,14 @@ class TableProblem(Problem):
 
     table: Table
 
-    def __init__(self, columns: Columns, pools: Sequence[Pool], table: Table) -> None:
-        super().__init__(columns, pools)
+    def __init__(self, problem: Problem, table: Table) -> None:
+        super().__init__(problem.columns, problem.pools, step_names=problem.step_names)
         vars(self).update(table=table)
 
     def replace(self, **changes: Any) -> Problem:
         changed = super().replace(**changes)
         rows_still_hold = changes.keys() <= {"pools", "offset"}  # The offset column is always rewritten.
-        return TableProblem(changed.columns, changed.pools, self.table) if rows_still_hold else changed
+        return TableProblem(changed, self.table) if rows_still_hold else changed
 
 
 def read_problem(path: Path, *, ends: Ends | None = None) -> Problem:
@@ -117,11 +116,17 @@ def _problem_in(table: Table, ends: Ends | None) -> Problem:
     if "gaps" in fields:
         cells = enumerate(table.columns[fields["gaps"]])
         optional["gaps"] = {row: _gaps(table, row, cell, inclusive) for row, cell in cells if cell}
+    if "group" in fields:
+        optional["groups"] = table.columns[fields["group"]]
+    if "step_name" in fields:
+        # Where rows disagree about a step's name, the first one counts.
+        named = zip(start[::-1].tolist(), table.columns[fields["step_name"]][::-1], strict=True)
+        optional["step_names"] = {step: name for step, name in named if name}
     try:
         problem = Problem.from_arrays(start, stop, size, names=names, **optional)
     except InvalidInput as error:
         raise table.error(str(error), error.buffer) from error
-    return TableProblem(problem.columns, problem.pools, table)
+    return TableProblem(problem, table)
 
 
 def _lifetimes(table: Table, fields: dict[str, int], inclusive: bool) -> tuple[Ints, Ints]:
@@ -181,7 +186,7 @@ def _format_rows(problem: Problem, offsets: Ints, *, is_plan: bool = False) -> s
         header, columns = list(problem.table.header), list(problem.table.columns)
         position = find_fields(problem.table, []).get("offset", len(header))
     else:
-        cells = _cells(problem.columns)
+        cells = _cells(problem)
         header, columns, position = list(cells), list(cells.values()), len(cells)
     if is_plan or position < len(header) or (offsets != NONE).any():
         header[position : position + 1] = ["offset"]
@@ -189,7 +194,8 @@ def _format_rows(problem: Problem, offsets: Ints, *, is_plan: bool = False) -> s
     return format_table(header, columns)
 
 
-def _cells(columns: Columns) -> dict[str, Sequence[str]]:
+def _cells(problem: Problem) -> dict[str, Sequence[str]]:
+    columns = problem.columns
     if "" in columns.names:
         raise InvalidInput("CSV cannot express a buffer with an empty name. Write a .json file instead.")
     numbers = dict(zip(["lower", "upper"], _finite_lifetimes(columns), strict=True), size=columns.size)
@@ -200,6 +206,10 @@ def _cells(columns: Columns) -> dict[str, Sequence[str]]:
     cells = {"id": columns.names, **{key: list(map(str, values.tolist())) for key, values in numbers.items()}}
     if columns.gaps:
         cells["gaps"] = [" ".join(map(_format_gap, columns.gaps.get(row, ()))) for row in range(len(columns))]
+    if columns.groups:
+        cells["group"] = [group or "" for group in columns.groups]
+    if problem.step_names:
+        cells["step_name"] = [problem.step_names.get(step, "") for step in numbers["lower"].tolist()]
     return cells
 
 

@@ -24,7 +24,13 @@ EXAMPLES = {
 
 
 def test_every_argument_of_a_problem_that_states_rules_is_a_field_of_rules():
-    assert set(inspect.signature(mp.Problem).parameters) == {"buffers", "pools", "timeline", *KINDS}
+    assert set(inspect.signature(mp.Problem).parameters) == {
+        "buffers",
+        "pools",
+        "timeline",
+        "step_names",
+        *KINDS,
+    }
 
 
 @pytest.mark.parametrize("kind", KINDS)
