@@ -1,6 +1,6 @@
 """Lists the kinds of input in one table, and reads and writes problems and plans by their files' names."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from os import PathLike
@@ -91,6 +91,8 @@ def read(
     ends: Ends | None = None,
     dims: Mapping[str, int] | None = None,
     kernels: str | Path | None = None,
+    keep: Iterable[str] | None = None,
+    tie: Mapping[str, str] | None = None,
     alignment: int | None = None,
     io_in_workspace: bool = False,
 ) -> Problem:
@@ -99,11 +101,12 @@ def read(
     `ends` says whether a CSV file's ends are inclusive, `dims` fixes an ONNX model's symbolic
     dimensions, and `kernels` names a TFLite model's kernel profile. `alignment` is that of the tensors
     of a program or ONNX model, and `io_in_workspace` lets a program's inputs and outputs share memory.
+    `keep` names tensors of a model that stay intact, and `tie` gives the input that an output lies on.
     """
     path = Path(path)
     kind = identify(path)
-    options = {"ends": ends, "dims": dims, "kernels": kernels, "alignment": alignment}
-    options["io_in_workspace"] = io_in_workspace or None
+    options: dict[str, object] = {"ends": ends, "dims": dims, "kernels": kernels, "alignment": alignment}
+    options |= {"keep": keep, "tie": tie, "io_in_workspace": io_in_workspace or None}
     given = {key: value for key, value in options.items() if value is not None}
     for key in sorted(given.keys() - kind.options):
         raise InvalidInput(f"{path}: `{key}` does not apply to a {path.suffix} file. Leave it out.")

@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from cyclopts import Group, Parameter, Token
 
 from memplan.solver.model.errors import InvalidInput
 from memplan.solver.model.numbers import parse_integer, parse_size
+
+Parsed = TypeVar("Parsed")
 
 OUTPUTS = Group("Outputs", sort_key=0)
 SEARCH = Group("Search", sort_key=2)
@@ -58,6 +60,10 @@ class Reading:
     """ONNX: the value of a symbolic dimension, as in batch=1. Repeat it for each."""
     kernels: Annotated[str | None, Parameter(metavar="PROFILE")] = None
     """TFLite: the kernels that will run the model: any (the default), reference, or a profile's file."""
+    keep: Annotated[tuple[str, ...], Parameter(metavar="TENSOR", n_tokens=1)] = ()
+    """Models: keep this input or inner tensor intact after a run. Patterns such as 'state*' work."""
+    tie: Annotated[tuple[str, ...], Parameter(metavar="OUTPUT=INPUT", n_tokens=1)] = ()
+    """Models: put a state's output on its input. Patterns such as 'present.*=past.*' work."""
     io_in_workspace: bool = False
     """IR: put inputs, outputs and state in the workspace, where the first two can share memory."""
 
@@ -65,7 +71,8 @@ class Reading:
     def keywords(self) -> dict[str, Any]:
         """The options given, as keyword arguments for the input's reader."""
         dims = _assignments("--dim", self.dims, parse_integer, "batch=1")
-        return given(self) | ({"dims": dims} if dims else {})
+        parsed = {"dims": dims, "tie": _assignments("--tie", self.tie, str, "present=past")}
+        return {name: parsed.get(name, value) for name, value in given(self).items()}
 
 
 @Parameter(name="*", group=Group("Memory", sort_key=1))
@@ -125,7 +132,7 @@ def _size(text: str) -> int:
     return parse_size(re.sub(r"(?i)^([\d.\s]+[KMGT])$", r"\1iB", text))
 
 
-def _parsed(flag: str, text: str, parse: Callable[[str], int]) -> int:
+def _parsed(flag: str, text: str, parse: Callable[[str], Parsed]) -> Parsed:
     try:
         return parse(text)
     except ValueError as error:
@@ -133,9 +140,9 @@ def _parsed(flag: str, text: str, parse: Callable[[str], int]) -> int:
 
 
 def _assignments(
-    flag: str, texts: Sequence[str], parse: Callable[[str], int], example: str
-) -> dict[str, int]:
-    values: dict[str, int] = {}
+    flag: str, texts: Sequence[str], parse: Callable[[str], Parsed], example: str
+) -> dict[str, Parsed]:
+    values: dict[str, Parsed] = {}
     for text in texts:
         name, equals, value = text.rpartition("=")
         if not equals:
