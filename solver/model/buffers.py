@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from memplan.heuristics.arrays import NONE, Bools, Ints
 from memplan.solver.model.errors import MAX_STEP, MIN_STEP, InvalidInput
+from memplan.solver.model.usage import Usage, checked_steps
 
 MAX_BUFFERS = 20_000_000
 
@@ -56,6 +57,14 @@ class Buffer(Record, frozen=True, repr_omit_defaults=True):
     """The planner may start from this offset, but need not keep it."""
     group: str | None = None
     """Reports and pictures add up the buffers of one group. It has no effect on the plan."""
+    uses: Sequence[int] | None = None
+    """These steps touch the buffer, in place of `start` and `stop`. Between them it may leave its pool."""
+    writes: Sequence[int] = ()
+    """These of the uses change the contents. So does the first use, unless the buffer starts slow."""
+    starts_slow: bool = False
+    """The contents are in the backing pool from the start. `read_only` implies this."""
+    ends_slow: bool = False
+    """The last contents must reach the backing pool."""
 
 
 def whole_number(value: Any, what: str, *, buffer: int | None = None) -> int:
@@ -95,6 +104,7 @@ class Columns:
     gaps: Mapping[int, Sequence[Gap]] = field(default_factory=dict)
     pools: Mapping[int, Sequence[str]] = field(default_factory=dict)
     targets: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    usage: Mapping[int, Usage] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.size)
@@ -134,8 +144,8 @@ class Columns:
             Buffer(
                 self.name(row),
                 size,
-                start=None if (start, stop) == (MIN_STEP, MAX_STEP) else start,
-                stop=None if (start, stop) == (MIN_STEP, MAX_STEP) else stop,
+                start=None if (start, stop) == (MIN_STEP, MAX_STEP) or row in self.usage else start,
+                stop=None if (start, stop) == (MIN_STEP, MAX_STEP) or row in self.usage else stop,
                 alignment=alignment,
                 read_only=read_only,
                 pools=self.pools.get(row),
@@ -145,12 +155,14 @@ class Columns:
                 gaps=self.gaps.get(row, ()),
                 hint=None if hint == NONE else hint,
                 group=self.group(row),
+                **(self.usage[row]._asdict() if row in self.usage else {}),
             )
             for row, (size, start, stop, alignment, read_only, offset, weight, hint) in enumerate(rows)
         )
 
 
 def columns_from_buffers(buffers: Sequence[Buffer]) -> Columns:
+    usage = {}
     for row, buffer in enumerate(buffers):
         if not isinstance(buffer, Buffer):
             raise InvalidInput(f"Buffer {row} is {buffer!r}. Give a memplan.Buffer.", buffer=row)
@@ -164,12 +176,18 @@ def columns_from_buffers(buffers: Sequence[Buffer]) -> Columns:
             raise InvalidInput(
                 f"Buffer {buffer.name!r} is pinned at offset -1. Give 0 or more, or leave it out.", buffer=row
             )
+        if buffer.uses is not None or buffer.starts_slow or buffer.ends_slow or len(buffer.writes):
+            usage[row] = _checked_usage(buffer, row)
+    start = [MIN_STEP if b.start is None else b.start for b in buffers]
+    stop = [MAX_STEP if b.stop is None else b.stop for b in buffers]
+    for row, each in usage.items():
+        start[row], stop[row] = each.lifetime
     return make_columns(
         names=[b.name for b in buffers],
         groups=[b.group for b in buffers],
         size=[b.size for b in buffers],
-        start=[MIN_STEP if b.start is None else b.start for b in buffers],
-        stop=[MAX_STEP if b.stop is None else b.stop for b in buffers],
+        start=start,
+        stop=stop,
         alignment=[b.alignment for b in buffers],
         offset=[NONE if b.offset is None else b.offset for b in buffers],
         hint=[NONE if b.hint is None else b.hint for b in buffers],
@@ -178,7 +196,24 @@ def columns_from_buffers(buffers: Sequence[Buffer]) -> Columns:
         gaps={row: b.gaps for row, b in enumerate(buffers) if b.gaps},
         pools={row: b.pools for row, b in enumerate(buffers) if b.pools is not None},
         targets={row: b.targets for row, b in enumerate(buffers) if b.targets is not None},
+        usage=usage,
     )
+
+
+def _checked_usage(buffer: Buffer, row: int) -> Usage:
+    uses = checked_steps(() if buffer.uses is None else buffer.uses, "uses", buffer.name, row)
+    writes = checked_steps(buffer.writes, "writes", buffer.name, row)
+    if not uses:
+        fault = "has no uses. List the steps that touch it, or leave out all that describes its moves."
+    elif strays := set(writes).difference(uses):
+        fault = f"is written at step {min(strays)}, which is not among its uses. Add it to them."
+    elif buffer.read_only and writes:
+        fault = "is read-only, but has writes. Drop one of the two."
+    elif buffer.gaps or (buffer.start, buffer.stop) not in ((None, None), (uses[0], uses[-1] + 1)):
+        fault = "has uses, from which its lifetime follows. Leave out start, stop and gaps."
+    else:
+        return Usage(uses, writes, bool(buffer.starts_slow or buffer.read_only), bool(buffer.ends_slow))
+    raise InvalidInput(f"Buffer {buffer.name!r} {fault}", buffer=row)
 
 
 def make_columns(
@@ -196,6 +231,7 @@ def make_columns(
     gaps: Mapping[int, Sequence[Gap]] | None = None,
     pools: Mapping[int, Sequence[str]] | None = None,
     targets: Mapping[int, Sequence[str]] | None = None,
+    usage: Mapping[int, Usage] | None = None,
 ) -> Columns:
     """Copy the arrays into columns, and raise `InvalidInput` for the first value that is wrong."""
     count = np.size(size)
@@ -233,6 +269,7 @@ def make_columns(
         gaps={row: _sorted_gaps(spans, row, label(row)) for row, spans in (gaps or {}).items() if spans},
         pools=name_lists("pools", pools),
         targets=name_lists("targets", targets),
+        usage=dict(usage or {}),
     )
     _check_rows(columns)
     for row in columns.gaps:

@@ -8,6 +8,7 @@ from memplan.heuristics.arrays import NONE, UNLIMITED, Bools
 from memplan.solver.model.buffers import Columns, Record, frozen, name_tuple, whole_number
 from memplan.solver.model.errors import InvalidInput, located
 from memplan.solver.model.numbers import parse_size
+from memplan.solver.model.usage import MAX_USE
 
 MAX_POOLS = 256
 
@@ -29,6 +30,12 @@ class Pool(Record, frozen=True, repr_omit_defaults=True):
     """No buffer may touch these ranges of offsets."""
     cost: int | None = None
     """The default cost is the pool's position among the pools of its kind, writable or read-only."""
+    backing: str | None = None
+    """Between its uses, a buffer of this pool may wait in the pool of that name."""
+    direct: bool = False
+    """An operator may also work on the backing pool, for one transfer with each read and each write."""
+    prefetch: int = 0
+    """A load into this pool must start this many steps before the use that it serves."""
 
 
 def default_pools(columns: Columns, capacity: int | None = None, alignment: int = 1) -> tuple[Pool, ...]:
@@ -48,6 +55,28 @@ def checked_pools(pools: Sequence[Pool]) -> tuple[Pool, ...]:
             if checked.setdefault(pool.name, pool) is not pool:
                 raise InvalidInput(f"The pool name {pool.name!r} is repeated. Give each pool its own.")
     return tuple(checked.values())
+
+
+def check_backing(pools: Sequence[Pool]) -> None:
+    """Refuse a pool whose `backing`, `direct` or `prefetch` does not suit the other pools."""
+    by_name = {pool.name: pool for pool in pools}
+    for index, pool in enumerate(pools):
+        if pool.backing is None:
+            if not (pool.direct or pool.prefetch):
+                continue
+            fault = "has `direct` or `prefetch`, but no `backing`. Name the pool that backs it."
+        elif not isinstance(pool.backing, str) or pool.backing not in by_name:
+            fault = f"is backed by the unknown pool {pool.backing!r}. Use one of {list(by_name)}."
+        elif by_name[pool.backing].backing is not None:
+            fault = f"is backed by {pool.backing!r}, which has a backing itself. State two levels only."
+        elif pool.read_only or by_name[pool.backing].read_only:
+            fault = f"is backed by {pool.backing!r}, but moves write to both. Make neither read-only."
+        elif pool.prefetch > MAX_USE:
+            fault = "has a prefetch past 2^60. Give it in steps."
+        else:
+            continue
+        with located("pools", index):
+            raise InvalidInput(f"Pool {pool.name!r} {fault}")
 
 
 def _checked_pool(pool: Pool) -> Pool:
@@ -79,6 +108,9 @@ def _checked_pool(pool: Pool) -> Pool:
         targets=None if pool.targets is None else name_tuple(pool.targets, f"targets of pool {pool.name!r}"),
         reserved=tuple(map(reserved, pool.reserved)),
         cost=None if pool.cost is None else number("cost", pool.cost),
+        backing=pool.backing,
+        direct=bool(pool.direct),
+        prefetch=number("prefetch", pool.prefetch),
     )
 
 
@@ -101,8 +133,9 @@ def candidate_pools(columns: Columns, pools: Sequence[Pool]) -> Bools:
     if not flash.any():
         candidates[:] = True
     known: dict[tuple[object, ...], list[bool]] = {}
-    for row in sorted({*columns.pools, *columns.targets}):
-        key = bool(columns.read_only[row]), columns.pools.get(row), columns.targets.get(row)
+    for row in sorted({*columns.pools, *columns.targets, *columns.usage}):
+        listed, users = columns.pools.get(row), columns.targets.get(row)
+        key = bool(columns.read_only[row]), listed, users, row in columns.usage
         if key not in known:
             known[key] = _candidates_of(row, columns, pools)
         candidates[row] = known[key]
@@ -127,6 +160,12 @@ def _candidates_of(row: int, columns: Columns, pools: Sequence[Pool]) -> list[bo
         and (listed is None or pool.name in listed)
         and (columns.read_only[row] or not pool.read_only)
     ]
+    if row in columns.usage:
+        # The backing pool is where such a buffer waits. It is used there only if it names no backed pool.
+        named = [
+            pool for pool in pools if pool.backing is not None and (listed is None or pool.name in listed)
+        ]
+        usable = [pool for pool in usable if pool in named or not named]
     if listed is None:
         usable = [pool for pool in usable if pool.read_only] or usable
     return [pool in usable for pool in pools]

@@ -20,8 +20,15 @@ from memplan.solver.model.buffers import (
     make_columns,
     whole_number,
 )
-from memplan.solver.model.errors import InvalidInput
-from memplan.solver.model.pools import Pool, candidate_pools, checked_pools, default_pools, pool_costs
+from memplan.solver.model.errors import InvalidInput, Refused
+from memplan.solver.model.pools import (
+    Pool,
+    candidate_pools,
+    check_backing,
+    checked_pools,
+    default_pools,
+    pool_costs,
+)
 from memplan.solver.model.rules import (
     NO_RULES,
     Conflict,
@@ -76,6 +83,7 @@ class Problem:
     ) -> None:
         columns = buffers if isinstance(buffers, Columns) else columns_from_buffers(list(buffers))
         pools = checked_pools(tuple(pools or ()) or default_pools(columns))
+        check_backing(pools)
         rules = Rules(
             views=checked_rules(views, View, "views"),
             conflicts=checked_conflicts(conflicts),
@@ -207,6 +215,20 @@ class Problem:
     @property
     def size(self) -> Ints:
         return self.columns.size
+
+    @property
+    def has_moves(self) -> bool:
+        """Tell whether any pool has a `backing`, so that the problem is one for `solve_moves`."""
+        return any(pool.backing is not None for pool in self.pools)
+
+    def refuse_moves(self) -> None:
+        """Raise `Refused` if buffers may move, since a `Plan` has only one place for each."""
+        for pool in self.pools:
+            if pool.backing is not None:
+                raise Refused(
+                    f"Pool {pool.name!r} has a `backing`, so buffers may move between their `uses`. "
+                    "Plan such a problem with solve_moves."
+                )
 
     def alignment_in(self, pool: int) -> Ints:
         """Return what each buffer's address must be a multiple of in the pool at this position."""

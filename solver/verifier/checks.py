@@ -26,6 +26,7 @@ def verify(problem: Problem, plan: Plan) -> None:
         raise InvalidInput(
             "verify takes a Problem, then a Plan. To check bare offsets, use Plan.from_offsets."
         )
+    problem.refuse_moves()
     statement = statement_of(problem)
     _check_complete(problem, plan)
     _check_pools_and_targets(problem, plan)

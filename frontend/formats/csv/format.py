@@ -81,6 +81,7 @@ def check_expressible(problem: Problem) -> None:
         "read_only": pool.read_only or columns.read_only.any(),
         "targets": pool.targets is not None and columns.targets,
         "a buffer with no pool to go to": not problem.candidates.any(axis=1).all(),
+        "uses": columns.usage,
         "a pool's base": pool.base,
         "reserved ranges": pool.reserved,
     }
