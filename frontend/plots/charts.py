@@ -15,7 +15,6 @@ from memplan.comparison import Comparison
 from memplan.plots.style import (
     BLUE,
     FAINT,
-    FILLS,
     INK,
     SMALL_POINTS,
     Target,
@@ -25,6 +24,7 @@ from memplan.plots.style import (
     set_label,
 )
 from memplan.plots.text import LITERAL, shown
+from memplan.reports.colours import FILLS
 from memplan.solver.model.units import short_bytes
 
 if TYPE_CHECKING:

@@ -1,26 +1,30 @@
 """The frame around a pool's panel: its axes, its title, and the levels that the contents are held against."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from memplan.plots.style import BLUE, MUTED, RED, count_bytes, set_label, size_in_points
+from memplan.plots.style import BLUE, MUTED, RED, SMALL_POINTS, count_bytes, set_label, size_in_points
 from memplan.plots.text import LITERAL, shown
 from memplan.reports.geometry import PoolContents, TimeScale
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.units import short_bytes
+
+_MOST_STEPS_PER_NAME = 10
+_LONGEST_STEP_NAME = 24
 
 
 def panel_height(pools: Sequence[PoolContents], among: int) -> float:
     """Inches for a row that shows `pools`, in a figure of `among` rows."""
     if not any(pool.size for pool in pools):
         return 0.6
-    if among == 1:
-        return 3.8
-    return 1.4 if all(pool.plan.problem.timeline and not pool.changes for pool in pools) else 2.5
+    if among > 1 and all(pool.plan.problem.timeline and not pool.changes for pool in pools):
+        return 1.4
+    return (3.8 if among == 1 else 2.5) + (0.8 if any(pool.plan.problem.step_names for pool in pools) else 0)
 
 
 def ceiling(contents: PoolContents) -> int:
@@ -38,7 +42,24 @@ def set_byte_axis(ax: Axes, top: int, label: str) -> None:
         ax.set_yticks([])
 
 
-def set_time_axis(ax: Axes, scale: TimeScale) -> None:
+def set_time_axis(ax: Axes, scale: TimeScale, step_names: Mapping[int, str]) -> None:
+    """Tick the steps by name, or by number if they have no names or far more than there is room for."""
+    ax.set_xlim(scale.limits)
+    set_label(ax.xaxis, "step" if scale.linear else "step (not to scale)")
+    named = [step for step in step_names if scale.steps[0] <= step < scale.steps[-1]]
+    room = max(int(size_in_points(ax)[0] / (2 * SMALL_POINTS)), 1)
+    if not scale.linear or not 0 < len(named) <= _MOST_STEPS_PER_NAME * room:
+        _number_steps(ax, scale)
+        return
+    spacing, ticked = np.ptp(scale.limits) / room, named[:1]
+    for step in named:
+        if step - ticked[-1] >= spacing:
+            ticked.append(step)
+    labels = [shown(step_names[step], _LONGEST_STEP_NAME) for step in ticked]
+    ax.set_xticks(np.add(ticked, 0.5), labels, rotation=45, ha="right", rotation_mode="anchor", **LITERAL)
+
+
+def _number_steps(ax: Axes, scale: TimeScale) -> None:
     def label(position: float, _: int) -> str:
         if scale.linear:
             return f"{position:,.0f}"
@@ -46,10 +67,8 @@ def set_time_axis(ax: Axes, scale: TimeScale) -> None:
 
     widest = max(len(f"{step:,}") for step in scale.steps[[0, -1]])
     room = size_in_points(ax)[0] / (6 * widest + 30)
-    ax.set_xlim(scale.limits)
     ax.xaxis.set_major_locator(MaxNLocator(max(int(min(room, 10)), 1), integer=True, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter(FuncFormatter(label))
-    set_label(ax.xaxis, "step" if scale.linear else "step (not to scale)")
 
 
 def set_timeless_axis(ax: Axes, contents: PoolContents) -> None:

@@ -15,9 +15,20 @@ from matplotlib.transforms import Bbox
 
 from memplan.heuristics.arrays import Floats
 from memplan.plots import frame
-from memplan.plots.style import FILLS, INK, MUTED, Target, figure_of, panels, set_heading, size_in_points
+from memplan.plots.style import (
+    INK,
+    MUTED,
+    Target,
+    figure_of,
+    panels,
+    set_heading,
+    side_legend,
+    side_legend_room,
+    size_in_points,
+)
 from memplan.plots.text import LABEL_POINTS, BoxLabel, shown
-from memplan.reports.geometry import PoolContents, TimeScale, in_lanes, pools_of
+from memplan.reports.colours import OTHER, Colouring, colouring, colourings
+from memplan.reports.geometry import PoolContents, StepRange, TimeScale, in_lanes, pools_of
 from memplan.solver.model.boxes import Boxes
 from memplan.solver.model.errors import InvalidInput
 from memplan.solver.model.plan import Plan
@@ -29,22 +40,27 @@ _SHARED: dict[str, Any] = {"facecolor": "#FFFFFF66", "edgecolor": MUTED, "hatch"
 _VIEW: dict[str, Any] = {"facecolor": "none", "edgecolor": INK, "linestyle": (0, (3, 2)), "linewidth": 0.7}
 
 
-def plot(plan: Plan, ax: Target = None) -> Figure:
+def plot(plan: Plan, ax: Target = None, *, steps: StepRange = None) -> Figure:
     """Draw where each buffer sits and when, against the live bytes, the bound and the capacity.
 
     Each pool gets a panel: `ax` is one `Axes`, which is divided as needed, or one per pool.
+    With `steps=(first, stop)`, only those steps are shown.
     """
     pools = pools_of(plan)
     axes = panels(ax, 10, [frame.panel_height([pool], len(pools)) for pool in pools])
-    scale = TimeScale.covering(pools)
+    scale = TimeScale.covering(pools, steps)
+    colours = colouring(pools, scale)
     for panel, pool in zip(axes, pools, strict=True):
-        _draw_pool(panel, pool, scale, frame.ceiling(pool))
+        _name_groups(panel, pool, scale, colours)
+        _draw_pool(panel, pool, scale, frame.ceiling(pool), colours)
     if len(pools) > 1:
         frame.set_caption(axes[0], frame.summary(plan))
     return figure_of(axes[0])
 
 
-def plot_side_by_side(first: Plan, second: Plan, ax: Target = None, names: Sequence[str] = ()) -> Figure:
+def plot_side_by_side(
+    first: Plan, second: Plan, ax: Target = None, names: Sequence[str] = (), *, steps: StepRange = None
+) -> Figure:
     """Draw two plans on the same scales. `names` caption them; by default, the engines that found them do."""
     if list(first.pool_sizes) != list(second.pool_sizes):
         raise InvalidInput(
@@ -53,32 +69,53 @@ def plot_side_by_side(first: Plan, second: Plan, ax: Target = None, names: Seque
         )
     if names and len(names) != 2:
         raise InvalidInput(f"names is {names!r}. Give two, one per plan.")
-    rows = list(zip(pools_of(first), pools_of(second), strict=True))
+    sides = pools_of(first), pools_of(second)
+    rows = list(zip(*sides, strict=True))
+    scales = [TimeScale.covering(pools, steps) for pools in sides]
+    colours = colourings(sides, scales)
     axes = panels(ax, 12, [frame.panel_height(row, len(rows)) for row in rows], columns=2)
+    for panel, pool in zip(axes[1::2], sides[1], strict=True):
+        _name_groups(panel, pool, scales[1], colours[1])
     for column, plan in enumerate((first, second)):
-        scale = TimeScale.covering([row[column] for row in rows])
         for panel, row in zip(axes[column::2], rows, strict=True):
-            _draw_pool(panel, row[column], scale, max(map(frame.ceiling, row)))
+            _draw_pool(panel, row[column], scales[column], max(map(frame.ceiling, row)), colours[column])
         name = shown(names[column] if names else plan.engine or f"plan {column + 1}")
         frame.set_caption(axes[column], name if len(rows) == 1 else f"{name}: {frame.summary(plan)}")
     return figure_of(axes[0])
 
 
-def _draw_pool(ax: Axes, contents: PoolContents, scale: TimeScale, top: int) -> None:
+def _name_groups(ax: Axes, contents: PoolContents, scale: TimeScale, colours: Colouring) -> None:
+    """List the colours that the panel shows."""
+    boxes = _in_view(contents.boxes, scale) if contents.changes else contents.boxes
+    if not colours.needs_legend or not len(boxes.owner):
+        return
+    present = np.unique(colours.member_of[boxes.owner]).tolist()
+    named = [group for group in present if colours.fills[group] != OTHER][: side_legend_room(ax) + 1]
+    keys = [Patch(color=colours.fills[group], label=shown(colours.names[group])) for group in named]
+    if len(present) > len(named):
+        keys.append(Patch(color=OTHER, label=f"{len(present) - len(named):,} more"))
+    side_legend(ax, "Groups", keys)
+
+
+def _in_view(boxes: Boxes, scale: TimeScale) -> Boxes:
+    return boxes.take((boxes.start < scale.steps[-1]) & (scale.steps[0] < boxes.stop))
+
+
+def _draw_pool(ax: Axes, contents: PoolContents, scale: TimeScale, top: int, colours: Colouring) -> None:
     frame.set_byte_axis(ax, top, "offset")
     keys: list[Artist] = []
     if contents.changes:
-        frame.set_time_axis(ax, scale)
-        _draw_buffers(ax, contents, contents.boxes, scale)
+        frame.set_time_axis(ax, scale, contents.plan.problem.step_names)
+        _draw_buffers(ax, contents, _in_view(contents.boxes, scale), scale, colours)
         keys += _draw_load(ax, contents, scale)
-        keys += _draw_overlay(ax, _corners(contents.shared, scale), "shared", _SHARED)
-        keys += _draw_overlay(ax, _corners(contents.views, scale), "view", _VIEW)
+        keys += _draw_overlay(ax, _corners(_in_view(contents.shared, scale), scale), "shared", _SHARED)
+        keys += _draw_overlay(ax, _corners(_in_view(contents.views, scale), scale), "view", _VIEW)
     else:
         lanes = in_lanes(contents.boxes)
         scale = TimeScale(np.array([0, lanes.stop.max(initial=1)]), linear=True)
         ax.set_xlim(scale.limits)
         frame.set_timeless_axis(ax, contents)
-        _draw_buffers(ax, contents, lanes, scale)
+        _draw_buffers(ax, contents, lanes, scale, colours)
     left, right = scale.limits
     reserved = [(left, lo, right, hi) for lo, hi in contents.pool.reserved if lo < top]
     keys += _draw_overlay(ax, np.array(reserved, np.float64), "reserved", _RESERVED)
@@ -96,10 +133,12 @@ def _add_rectangles(ax: Axes, corners: Floats, **style: Any) -> None:
     ax.add_collection(rectangles, autolim=False)
 
 
-def _draw_buffers(ax: Axes, contents: PoolContents, boxes: Boxes, scale: TimeScale) -> None:
+def _draw_buffers(
+    ax: Axes, contents: PoolContents, boxes: Boxes, scale: TimeScale, colours: Colouring
+) -> None:
     corners = _corners(boxes, scale)
-    # By row, so that a buffer keeps its colour from one plan to the next.
-    fills = to_rgba_array(FILLS)[boxes.owner % len(FILLS)]
+    palette, position = np.unique(colours.fills, return_inverse=True)
+    fills = to_rgba_array(palette.tolist())[position[colours.member_of[boxes.owner]]]
     if len(corners) <= _MANY_BOXES:
         outline = {
             "edgecolor": "white",
@@ -116,18 +155,15 @@ def _draw_buffers(ax: Axes, contents: PoolContents, boxes: Boxes, scale: TimeSca
     owners, largest = np.unique(boxes.owner[by_area], return_index=True)
     for row, box in zip(owners.tolist(), by_area[largest], strict=True):
         name = contents.plan.problem.columns.name(row)
-        ax.add_artist(BoxLabel(name, Bbox.from_extents(*corners[box]), ax, INK, FILLS[row % len(FILLS)]))
+        ax.add_artist(BoxLabel(name, Bbox.from_extents(*corners[box]), ax, INK, colours.fill_of(row)))
 
 
 def _draw_load(ax: Axes, contents: PoolContents, scale: TimeScale) -> list[Artist]:
-    steps, live = contents.load(scale)
+    steps, live = contents.thinned_curve(scale)
     width = float(np.interp(len(steps), [50, 400], [1.4, 0.8]))
     halo = [withStroke(linewidth=width + 1.2, foreground="white", alpha=0.6)]
     style: dict[str, Any] = {"color": INK, "linewidth": width, "path_effects": halo, "zorder": 2.5}
-    edges = scale(steps)
-    seen = np.flatnonzero(np.diff(edges))  # Before the first step and after the last, there is no width.
-    x, y = edges[np.r_[seen, seen[-1] + 1]], live[np.r_[seen, seen[-1]]]
-    return list(ax.step(x, y, where="post", label="live bytes", **style))
+    return list(ax.step(scale(steps), live, where="post", label="live bytes", **style))
 
 
 def _draw_overlay(ax: Axes, corners: Floats, name: str, style: dict[str, Any]) -> list[Artist]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from io import BytesIO
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -19,8 +20,7 @@ from memplan.solver.model.units import binary_unit
 Target = Axes | Iterable[Axes] | None
 """Where to draw: a new figure, one `Axes` that is divided as needed, or an `Axes` per panel."""
 
-# Paul Tol's light and vibrant schemes, which stay distinct under colour blindness.
-FILLS = "#77AADD", "#EEDD88", "#44BB99", "#EE8866", "#99DDFF", "#BBCC33", "#FFAABB"
+# Paul Tol's vibrant scheme, which stays distinct under colour blindness.
 STROKES = "#0077BB", "#EE7733", "#009988", "#EE3377", "#33BBEE", "#CC3311", "#777777"
 BLUE, RED = STROKES[0], STROKES[5]
 INK, MUTED, FAINT = "#222222", "#666666", "#E4E4E4"
@@ -30,6 +30,11 @@ SMALL_POINTS = 8.5
 
 class Picture(Figure):
     """A figure that a notebook shows without pyplot, whose global state a library should leave alone."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        """Save the figure. A PDF embeds TrueType fonts, since publishers refuse the default, Type 3."""
+        with rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
+            super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
         image = BytesIO()
@@ -103,6 +108,19 @@ def legend(ax: Axes, keys: Sequence[Artist], **placement: Any) -> Legend:
     for text in box.get_texts():
         text.set(**LITERAL)
     return box
+
+
+def side_legend(ax: Axes, title: str, keys: Sequence[Artist]) -> None:
+    """Put a second legend to the right of the panel."""
+    heading = {"title": title, "title_fontproperties": {"size": 9, "weight": "bold"}, "alignment": "left"}
+    box = legend(ax, keys, loc="upper left", bbox_to_anchor=(1.01, 1), **heading)
+    box.get_title().set(**LITERAL)
+    ax.add_artist(box).set_clip_on(False)  # Else the legend under the title would replace it.
+
+
+def side_legend_room(ax: Axes) -> int:
+    """Return how many keys fit beside the panel, with a title and a key for the rest."""
+    return max(int(size_in_points(ax)[1] / (1.5 * SMALL_POINTS)) - 2, 1)
 
 
 def set_label(axis: Axis, text: str) -> None:

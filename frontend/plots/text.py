@@ -10,6 +10,7 @@ from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
 from memplan.common.text import printable
+from memplan.solver.model.labels import shortened
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text properties that keep a `$` in a name from being read as mathematics."""
@@ -18,11 +19,10 @@ LABEL_POINTS = 8
 _LONGEST_NAME = 36
 
 
-def shown(name: str) -> str:
-    """`name` on one line. A long one loses its middle, since tensors' names differ at their ends."""
+def shown(name: str, length: int = _LONGEST_NAME) -> str:
+    """Put `name` on one line of at most `length` characters."""
     text = "".join(c if c.isascii() or _has_glyph(c) else ascii(c)[1:-1] for c in printable(name))
-    half = _LONGEST_NAME // 2
-    return text if len(text) <= _LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
+    return shortened(text, length)
 
 
 def _has_glyph(character: str) -> bool:

@@ -1,4 +1,6 @@
-"""The timeline: the bytes live at each step, and the buffers that make up the peak."""
+"""The timeline: the bytes live at each step, and the groups that make up the peak."""
+
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -10,95 +12,94 @@ from memplan.heuristics.arrays import Ints
 from memplan.plots import frame
 from memplan.plots.style import (
     FAINT,
-    FILLS,
     INK,
-    SMALL_POINTS,
     Target,
     figure_of,
-    legend,
     panels,
     set_heading,
     set_note,
-    size_in_points,
+    side_legend,
+    side_legend_room,
 )
 from memplan.plots.text import shown
-from memplan.reports.geometry import PoolContents, TimeScale, pools_of
+from memplan.reports.colours import FILLS, OTHER, Colouring, colouring
+from memplan.reports.geometry import PoolContents, StepRange, TimeScale, pools_of
 from memplan.solver.model.boxes import Boxes, live_bytes
+from memplan.solver.model.labels import GROUPS_SHOWN
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.units import short_bytes
 
 
-def plot_timeline(plan: Plan, ax: Target = None) -> Figure:
-    """Draw each pool's live bytes against its size, capacity and bound, naming the peak's largest buffers.
+def plot_timeline(plan: Plan, ax: Target = None, *, steps: StepRange = None) -> Figure:
+    """Draw each pool's live bytes against its size, capacity and bound, naming the peak's largest groups.
 
     Each pool gets a panel: `ax` is one `Axes`, which is divided as needed, or one per pool.
+    With `steps=(first, stop)`, only those steps and their peak are shown.
     """
     pools = pools_of(plan)
     axes = panels(ax, 11, [frame.panel_height([pool], len(pools)) for pool in pools])
-    scale = TimeScale.covering(pools)
+    scale = TimeScale.covering(pools, steps)
+    colours = colouring(pools, scale)
     for panel, pool in zip(axes, pools, strict=True):
         frame.set_byte_axis(panel, frame.ceiling(pool), "live bytes")
         if pool.changes:
-            frame.set_time_axis(panel, scale)
+            frame.set_time_axis(panel, scale, plan.problem.step_names)
         else:
             panel.set_xlim(scale.limits)
             frame.set_timeless_axis(panel, pool)
         if not plan.problem.timeline:
             set_note(panel, "no live bytes to show")
         elif len(pool.boxes.owner):
-            _draw_live_bytes(panel, pool, scale)
+            _draw_live_bytes(panel, pool, scale, colours)
         set_heading(panel, frame.title_of(pool), frame.draw_levels(panel, pool))
     if len(pools) > 1:
         frame.set_caption(axes[0], frame.summary(plan))
     return figure_of(axes[0])
 
 
-def _draw_live_bytes(ax: Axes, contents: PoolContents, scale: TimeScale) -> None:
-    """The curve, and under it a band for each named buffer."""
-    steps, live = contents.load(scale)
+def _draw_live_bytes(ax: Axes, contents: PoolContents, scale: TimeScale, colours: Colouring) -> None:
+    """Draw the curve, and under it a band for each group that the legend names."""
+    steps, live = contents.thinned_curve(scale)
     edges, peak = scale(steps), int(live.argmax())
-    rows, held = _largest_first(contents.boxes, steps[peak])
-    legend_lines = int(size_in_points(ax)[1] / (1.5 * SMALL_POINTS)) - 2
-    named = max(min(len(FILLS), legend_lines), 1)
+    rows, held = contents.held_at(steps[peak])
+    by_group = np.zeros(len(colours.names), np.int64)
+    np.add.at(by_group, colours.member_of[rows], held)
+    groups = np.argsort(-by_group, kind="stable")[: np.count_nonzero(by_group)].tolist()
+    named = [group for group in groups if colours.fills[group] != OTHER][
+        : min(GROUPS_SHOWN, side_legend_room(ax))
+    ]
+    # Where each buffer has its own colour, two at the peak may have the same.
+    fills = [colours.fills[group] for group in named] if colours.needs_legend else FILLS
 
     ax.stairs(live[:-1], edges, fill=True, color=FAINT, linewidth=0)
     keys: list[Artist] = []
     bands = []
-    for row, size, color in zip(rows[:named].tolist(), held.tolist(), FILLS, strict=False):
-        name = shown(contents.plan.problem.columns.name(row))
-        keys.append(Patch(color=color, label=f"{name}  ({short_bytes(size)})"))
-        bands.append((_held_at(contents.boxes, row, steps), color))
+    for group, fill in zip(named, fills, strict=False):
+        keys.append(
+            Patch(color=fill, label=f"{shown(colours.names[group])}  ({short_bytes(by_group.item(group))})")
+        )
+        members = contents.boxes.take(colours.member_of[contents.boxes.owner] == group)
+        bands.append((_held_at(members, steps), fill))
     floor = np.zeros_like(live)
     # The longest-lived go lowest, where they lie flat.
-    for band, color in sorted(bands, key=lambda entry: -np.count_nonzero(entry[0])):
+    for band, fill in sorted(bands, key=lambda entry: -np.count_nonzero(entry[0])):
         top = np.minimum(floor + band, live)  # Bytes shared at a hand-over count once in the curve.
-        ax.stairs(top[:-1], edges, baseline=floor[:-1], fill=True, color=color, linewidth=0)
+        ax.stairs(top[:-1], edges, baseline=floor[:-1], fill=True, color=fill, linewidth=0)
         floor = top
-    if len(rows) > named:
-        keys.append(
-            Patch(color=FAINT, label=f"{len(rows) - named:,} more  ({short_bytes(int(held[named:].sum()))})")
-        )
+    if len(groups) > len(named):
+        rest = int(by_group.sum() - by_group[named].sum())
+        keys.append(Patch(color=FAINT, label=f"{len(groups) - len(named):,} more  ({short_bytes(rest)})"))
     ax.stairs(live[:-1], edges, baseline=None, color=INK, linewidth=1.0, label="live bytes", zorder=2.5)
 
     title = f"Peak: {short_bytes(live.item(peak))}"
     if contents.changes:
-        title += f"\nat step {max(steps[peak], scale.steps[0]):,}"
-        middle = edges[peak : peak + 2].mean()
-        ax.plot(middle, live[peak], "o", color=INK, mec="white", markersize=7, clip_on=False, zorder=5)
-    heading = {"title": title, "title_fontproperties": {"size": 9, "weight": "bold"}, "alignment": "left"}
-    names = legend(ax, keys, loc="upper left", bbox_to_anchor=(1.01, 1), **heading)
-    ax.add_artist(names).set_clip_on(False)  # Else the legend under the title would replace it.
+        name = contents.plan.problem.step_names.get(steps.item(peak))
+        title += f"\nat {shown(name)}" if name else f"\nat step {steps[peak]:,}"
+        dot: dict[str, Any] = {"color": INK, "mec": "white", "markersize": 7, "clip_on": False, "zorder": 5}
+        ax.plot(edges[peak] + 0.5, live[peak], "o", label="peak", **dot)
+    side_legend(ax, title, keys)
 
 
-def _largest_first(boxes: Boxes, step: int) -> tuple[Ints, Ints]:
-    """The rows of the buffers that are live at `step`, and the bytes that each holds then."""
-    live = boxes.take((boxes.start <= step) & (step < boxes.stop))
-    rows, first = np.unique(live.owner, return_index=True)
-    held = np.add.reduceat(live.hi - live.lo, first)
-    order = np.argsort(-held, kind="stable")
-    return rows[order], held[order]
-
-
-def _held_at(boxes: Boxes, row: int, steps: Ints) -> Ints:
-    changes, held = live_bytes(boxes.take(boxes.owner == row))
+def _held_at(boxes: Boxes, steps: Ints) -> Ints:
+    changes, held = live_bytes(boxes)
     return np.concatenate([[0], held])[changes.searchsorted(steps, side="right")]

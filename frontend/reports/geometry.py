@@ -2,6 +2,7 @@
 
 import heapq
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,12 +10,16 @@ import numpy as np
 
 from memplan.heuristics.arrays import Floats, Ints
 from memplan.solver.model.boxes import Boxes, boxes_of, live_bytes
+from memplan.solver.model.buffers import whole_number
 from memplan.solver.model.errors import MAX_STEP, MIN_STEP, InvalidInput
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.pools import Pool
 
 _LARGEST_LINEAR_STEP = 10**12  # Far beyond it, floats cannot tell neighbouring steps apart.
 _CURVE_POINTS = 200
+
+StepRange = tuple[int, int] | None
+"""A picture shows the steps from the first of these up to the second, or else all steps."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +70,29 @@ class PoolContents:
                 top = max(top, hi)
         return _as_boxes(shared)
 
-    def load(self, scale: "TimeScale") -> tuple[Ints, Ints]:
-        """Steps, and the bytes in use from each until the next. Shared bytes count once.
-
-        Where the curve changes faster than a picture can show, it keeps the highest level of each bin.
-        """
+    @cached_property
+    def in_use(self) -> tuple[Ints, Ints]:
+        """These are steps, and the bytes in use from each until the next. Shared bytes count once."""
         counted_twice = self.shared._replace(lo=self.shared.hi, hi=self.shared.lo)  # Upside down: negative.
-        steps, live = live_bytes(Boxes(*np.hstack([self.boxes, counted_twice])))
+        return live_bytes(Boxes(*np.hstack([self.boxes, counted_twice])))
+
+    def held_at(self, step: int) -> tuple[Ints, Ints]:
+        """Return the rows of the buffers that are live at `step`, and the bytes that each holds then."""
+        live = self.boxes.take((self.boxes.start <= step) & (step < self.boxes.stop))
+        rows, first = np.unique(live.owner, return_index=True)
+        return rows, np.add.reduceat(live.hi - live.lo, first)
+
+    def curve(self, scale: "TimeScale") -> tuple[Ints, Ints]:
+        """Return `in_use` from one end of the scale to the other. The last level is repeated at the end."""
+        changes, levels = self.in_use
+        first, stop = scale.steps[[0, -1]]
+        steps = np.r_[first, changes[(first < changes) & (changes < stop)]]
+        live = np.r_[0, levels][changes.searchsorted(steps, side="right")]
+        return np.r_[steps, stop], np.r_[live, live[-1]]
+
+    def thinned_curve(self, scale: "TimeScale") -> tuple[Ints, Ints]:
+        """Where the curve changes faster than a picture can show, keep the highest level of each bin."""
+        steps, live = self.curve(scale)
         if len(steps) <= 5 * _CURVE_POINTS:
             return steps, live
         bins = np.interp(scale(steps), scale.limits, [0, _CURVE_POINTS]).astype(np.int64)
@@ -111,7 +132,8 @@ class TimeScale:
     """If not, `steps` are spaced evenly: they are too large, or so uneven that most boxes would vanish."""
 
     @classmethod
-    def covering(cls, pools: list[PoolContents]) -> "TimeScale":
+    def covering(cls, pools: Sequence[PoolContents], span: StepRange = None) -> "TimeScale":
+        """Make the scale for all that happens in the pools, or for the part of it within `span`."""
         timed = [pool.boxes for pool in pools if pool.changes]
         if not timed:
             return cls(np.array([0, 1]), linear=True)
@@ -121,6 +143,10 @@ class TimeScale:
         stop = np.where(boxes.stop == MAX_STEP, boxes.start + 1, boxes.stop)
         finite = (boxes.start != MIN_STEP) | (boxes.stop != MAX_STEP)
         start, stop = start[finite], stop[finite]
+        if span is not None:
+            first, last = _checked_span(span, int(start.min()), int(stop.max()))
+            seen = (start < last) & (first < stop)
+            start, stop = np.r_[first, start[seen].clip(min=first)], np.r_[last, stop[seen].clip(max=last)]
         steps = np.unique(np.concatenate([start, stop]))
         if max(-int(steps[0]), int(steps[-1])) > _LARGEST_LINEAR_STEP:
             return cls(steps, linear=False)
@@ -136,6 +162,18 @@ class TimeScale:
     def limits(self) -> tuple[float, float]:
         first, last = self(self.steps[[0, -1]])
         return first, last
+
+
+def _checked_span(span: Sequence[int], first: int, stop: int) -> tuple[int, int]:
+    """Return the part of `span` that lies within `[first, stop)`."""
+    if np.shape(span) != (2,):
+        raise InvalidInput(
+            f"steps is {span!r}. Give the first step and the one after the last, as in (0, 50)."
+        )
+    lo, hi = (whole_number(step, "A bound of steps") for step in span)
+    if max(lo, first) >= min(hi, stop):
+        raise InvalidInput(f"The steps [{lo}, {hi}) hold nothing to draw. Give a range in [{first}, {stop}).")
+    return max(lo, first), min(hi, stop)
 
 
 def in_lanes(boxes: Boxes) -> Boxes:

@@ -1,18 +1,18 @@
 """Finds what is live when each pool of a plan is fullest."""
 
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from memplan.heuristics.arrays import Ints
 from memplan.solver.model.boxes import Boxes, boxes_of, live_bytes
 from memplan.solver.model.errors import during
+from memplan.solver.model.labels import GROUPS_SHOWN, grouped, shortened
 from memplan.solver.model.problem import Problem
 from memplan.solver.model.units import format_bytes
 
-_BUFFERS_SHOWN = 8
+_LONGEST_NAME = 48
 _STEPS_TRIED = 1_000
 
 
@@ -28,19 +28,36 @@ class Peak:
     """This many bytes are in use then. Those that a hand-over shares count once."""
     buffers: dict[str, int]
     """Each buffer holds this many bytes then. The largest comes first."""
+    groups: dict[str, dict[str, int]] = field(default_factory=dict)
+    """These are the same buffers, by group. The group that holds most comes first."""
+    step_name: str | None = None
+    """This is the name of the first of `steps`, if it has one."""
 
     def __str__(self) -> str:
         if not self.buffers:
             return f"Pool {self.pool!r} holds nothing."
         when = f" {during(self.steps)}" if self.steps else ""
+        when += f", at {_quoted(self.step_name)}" if self.step_name else ""
+        groups = [(sum(held.values()), _members(name, list(held))) for name, held in self.groups.items()]
+        if len(rest := groups[GROUPS_SHOWN:]) > 1:
+            groups[GROUPS_SHOWN:] = [(sum(size for size, _ in rest), f"in {len(rest):,} more")]
+        total = sum(self.buffers.values())
+        width = len(f"{total:,}")
         lines = [f"Pool {self.pool!r} takes {format_bytes(self.size)}; {self.live:,} are in use{when}:"]
-        sizes, width = list(self.buffers.values()), len(f"{self.live:,}")
-        lines += [
-            f"  {size:>{width},}  {name!r}" for name, size in list(self.buffers.items())[:_BUFFERS_SHOWN]
-        ]
-        if rest := sizes[_BUFFERS_SHOWN:]:
-            lines.append(f"  {sum(rest):>{width},}  in {len(rest):,} more")
+        lines += [f"  {size:>{width},}  {size / total:6.1%}  {text}" for size, text in groups]
+        if total > self.live:
+            lines.append(f"  A hand-over shares {total - self.live:,} of these bytes, which count once.")
         return "\n".join(lines)
+
+
+def _members(group: str, names: Sequence[str]) -> str:
+    if len(names) > 1:
+        return f"{_quoted(group)}: {len(names):,} buffers, the largest {_quoted(names[0])}"
+    return _quoted(group) if names[0] == group else f"{_quoted(group)}: {_quoted(names[0])}"
+
+
+def _quoted(name: str) -> str:
+    return repr(shortened(name, _LONGEST_NAME))
 
 
 class Peaks(dict[str, Peak]):
@@ -69,10 +86,17 @@ def _peak(problem: Problem, offsets: Ints, boxes: Boxes, pool: str, pool_size: i
         step = _fullest_step(offsets, boxes)
         boxes = boxes.take((boxes.start <= step) & (step < boxes.stop))
         steps = int(boxes.start.max()), int(boxes.stop.min())
-    held: Counter[str] = Counter()
-    for row, size in zip(boxes.owner.tolist(), (boxes.hi - boxes.lo).tolist(), strict=True):
-        held[problem.columns.name(row)] += size
-    return Peak(pool, pool_size, steps, _bytes_in_use(offsets, boxes), dict(held.most_common()))
+    rows, first = np.unique(boxes.owner, return_index=True)
+    held = np.add.reduceat(boxes.hi - boxes.lo, first)
+    order = np.argsort(-held, kind="stable")
+    rows, held = rows[order], held[order]
+    buffers = dict(zip(map(problem.columns.name, rows.tolist()), held.tolist(), strict=True))
+    names, member_of = grouped(problem.columns, rows, held.astype(np.float64))
+    groups: dict[str, dict[str, int]] = {name: {} for name in names}
+    for group, (name, size) in zip(member_of.tolist(), buffers.items(), strict=True):
+        groups[names[group]][name] = size
+    step_name = problem.step_names.get(steps[0]) if steps else None
+    return Peak(pool, pool_size, steps, _bytes_in_use(offsets, boxes), buffers, groups, step_name)
 
 
 def _fullest_step(offsets: Ints, boxes: Boxes) -> int:

@@ -96,9 +96,9 @@ def test_the_timeline_names_the_buffers_of_the_peak():
 
 
 def test_the_timeline_sums_up_the_buffers_that_it_has_no_room_to_name():
-    problem = mp.Problem([mp.Buffer(f"b{size}", size, 0, 1) for size in range(1, 11)])
+    problem = mp.Problem([mp.Buffer(f"b{size}", size, 0, 1) for size in range(1, 13)])
     [ax] = mp.plot_timeline(mp.solve(problem)).axes
-    assert peak_legend(ax)[1:3] == ["b10  (10 B)", "b9  (9 B)"]
+    assert peak_legend(ax)[1:3] == ["b12  (12 B)", "b11  (11 B)"]
     assert peak_legend(ax)[-1] == "3 more  (6 B)"
 
 
