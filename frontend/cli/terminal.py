@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -71,6 +72,25 @@ def showing_progress(note: str = "") -> AbstractContextManager[Callable[[Progres
     from memplan.cli.progress import status_line
 
     return status_line(console(stderr=True), note)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        console(stderr=True).print(plain(record.getMessage()))
+
+
+@contextmanager
+def showing_notices() -> Iterator[None]:
+    """Print what the library logs, such as that it is compiling, whether or not there is a terminal."""
+    logger, handler = logging.getLogger("memplan"), _Notices()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def complain(status: Exit, verdict: str, message: str) -> Exit:

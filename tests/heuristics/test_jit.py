@@ -4,6 +4,8 @@ from types import ModuleType
 
 import pytest
 
+from memplan.heuristics import jit
+
 SOURCE = """
 from memplan.heuristics.jit import kernel
 
@@ -17,6 +19,8 @@ def double(value):
 def compiles(tmp_path, monkeypatch):
     """Defines a kernel afresh, as a new process would, runs it, and tells whether it had to be compiled."""
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(jit, "_FIRST_CALLS", jit._FirstCalls(seconds=0))
+    monkeypatch.setattr(jit, "KERNELS", [])
     monkeypatch.setitem(sys.modules, "sample", ModuleType("sample"))
     (tmp_path / "sample.py").write_text(SOURCE)
 
@@ -26,6 +30,15 @@ def compiles(tmp_path, monkeypatch):
         return bool(double.stats.cache_misses)
 
     return call
+
+
+def test_a_kernel_is_compiled_only_once_interpreting_has_taken_too_long(tmp_path, compiles, monkeypatch):
+    monkeypatch.setattr(jit, "_FIRST_CALLS", jit._FirstCalls(seconds=60))
+    assert [compiles(21), compiles(0.25)] == [False, False]
+    assert not list(tmp_path.rglob("*.nbc"))
+    jit.stop_interpreting()
+    assert compiles(21)
+    assert len(list(tmp_path.rglob("*.nbc"))) == 2  # What was interpreted before is now cached too.
 
 
 def flip_a_byte(data):

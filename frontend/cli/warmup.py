@@ -1,0 +1,25 @@
+"""Runs `memplan warmup`, which fills the cache of compiled kernels by planning a few small problems."""
+
+import time
+
+import memplan as mp
+from memplan.cli.demo import DEMO_PROBLEM
+from memplan.cli.status import Exit
+from memplan.cli.terminal import show, showing_progress
+from memplan.common.text import format_seconds
+from memplan.heuristics.jit import cache_folders, stop_interpreting
+from memplan.solver.model.errors import InvalidInput
+
+
+def run_warmup() -> Exit:
+    began = time.perf_counter()
+    stop_interpreting()
+    problem = mp.read(DEMO_PROBLEM)
+    with showing_progress():
+        for method in "auto", "first_fit", "glow":
+            mp.solve(problem, method)
+    if not (folders := cache_folders()):
+        raise InvalidInput("No folder can hold the compiled kernels. Set NUMBA_CACHE_DIR to a writable one.")
+    show(f"The kernels are ready, after {format_seconds(time.perf_counter() - began)}. They are kept in:")
+    show("\n".join(f"  {folder}" for folder in folders))
+    return Exit.DONE
