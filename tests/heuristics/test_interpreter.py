@@ -10,12 +10,10 @@ import numpy as np
 import pytest
 
 import memplan as mp
-from memplan.cli import main
 from memplan.heuristics import jit
 from memplan.heuristics.interpreter import GaveUpError, Interpreter, _arrays_in
 from tests.cli.running import run
-from tests.solver.random_problems import mixed, tight
-from tests.solver.test_against_brute_force import problem_of
+from tests.solver.random_problems import build, mixed, tight
 
 
 @jit.inline_kernel
@@ -39,7 +37,7 @@ def test_a_call_that_takes_too_long_is_undone():
 
 
 def test_every_kernel_gives_the_same_results_and_arrays_either_way(monkeypatch):
-    main(["warmup"])
+    assert run("warmup").status == 0  # This imports every kernel.
     compared = Counter()
 
     def both_ways(kernel):
@@ -63,7 +61,7 @@ def test_every_kernel_gives_the_same_results_and_arrays_either_way(monkeypatch):
                 monkeypatch.setattr(module, name, both_ways(value))
     assert run("warmup").status == 0
     for seed in range(60):
-        problem = problem_of(mixed(Random(seed)) if seed % 2 else tight(Random(seed)))
+        problem = build(mixed(Random(seed)) if seed % 2 else tight(Random(seed)))
         with suppress(mp.Infeasible, mp.Undecided):
             mp.solve(problem, effort=0.001, workers=1)
     assert [kernel for kernel in kernels if not compared[kernel]] == []
