@@ -1,3 +1,4 @@
+import logging
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,9 @@ settings.register_profile(
     "memplan", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("memplan")
+
+# What a command prints must not depend on whether an earlier test has compiled the kernels.
+logging.getLogger("memplan.heuristics.jit").disabled = True
 
 
 @pytest.fixture(scope="session")

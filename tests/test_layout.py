@@ -18,7 +18,7 @@ SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setup
 LAYERS = {
     "memplan": "heuristics solver common formats ir runtimes comparison reports plots inputs cli __main__",
     "memplan.heuristics": (
-        "arrays intervals clock jit packing first_fit skyline reweighting task baselines methods"
+        "arrays intervals clock interpreter jit packing first_fit skyline reweighting task baselines methods"
     ),
     "memplan.solver": (
         "model verifier tuning budget reduction search cpsat placement infeasibility assignment methods solve"

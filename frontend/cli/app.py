@@ -9,7 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 import memplan
 from memplan.cli.options import OUTPUTS, SEARCH, Memory, OutputFile, Outputs, Reading, Rewriting, Search
 from memplan.cli.status import Exit
-from memplan.cli.terminal import complain
+from memplan.cli.terminal import complain, showing_notices
 from memplan.common.extras import MissingExtra
 from memplan.solver.model.errors import Infeasible, InvalidInput, InvalidPlan, Undecided
 
@@ -105,9 +105,18 @@ def demo(
     return run_demo(plot)
 
 
+@app.command(sort_key=9)
+def warmup() -> Exit:
+    """Compile the kernels now, as when building a container, so that no later run has to."""
+    from memplan.cli.warmup import run_warmup
+
+    return run_warmup()
+
+
 def run(arguments: Sequence[str]) -> Exit:
     try:
-        status = app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+        with showing_notices():
+            status = app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
     except CycloptsError as error:
         command = " ".join(["memplan", *(error.command_chain or ())])
         return complain(Exit.BAD_INPUT, "Error", f"{error}\nSee `{command} --help`.")
