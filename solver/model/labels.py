@@ -50,6 +50,10 @@ def grouped(columns: Columns, rows: Ints, weight: Floats) -> Groups:
 
 def shortened(name: str, length: int) -> str:
     """Drop the middle of a name that is longer than `length`, since tensors' names differ at their ends."""
+    if len(name) > length and ";" in name[1:]:
+        name = (
+            name[: name.index(";", 1)] + ";…"
+        )  # TFLite joins the names of fused operators, the output's first.
     half = length // 2
     return name if len(name) <= length else f"{name[: half - 1]}…{name[-half:]}"
 
@@ -63,7 +67,7 @@ def _ever_coarser(finest: Groups, sizes: Ints | None) -> Iterator[Groups]:
     yield finest
     patterns = _numbered([_NUMBER.sub("#", name) for name in finest.names])
     scopes = [pattern.lstrip("/").split("/") for pattern in patterns.names]
-    yield _merged(finest, patterns)
+    yield _merged(finest, _with_common_numbers(patterns, finest.names))
     for depth in reversed(range(1, min(max(map(len, scopes)), _DEEPEST_SCOPE + 1))):
         outer = _numbered(["/".join(scope[:depth]) for scope in scopes])
         yield _merged(finest, Groups(outer.names, outer.member_of[patterns.member_of]))
@@ -72,6 +76,19 @@ def _ever_coarser(finest: Groups, sizes: Ints | None) -> Iterator[Groups]:
             classes, member_of = np.unique((np.frexp(sizes.clip(1))[1] - 1) // bits, return_inverse=True)
             bounds = [(1 << bits * each, 1 << bits * (each + 1)) for each in classes.tolist()]
             yield Groups([f"sizes {short_bytes(lo)} to {short_bytes(hi)}" for lo, hi in bounds], member_of)
+
+
+def _with_common_numbers(patterns: Groups, names: Sequence[str]) -> Groups:
+    """Rename each pattern so that it hides only the numbers in which its members differ."""
+    members: list[list[str]] = [[] for _ in patterns.names]
+    for name, pattern in zip(names, patterns.member_of.tolist(), strict=True):
+        members[pattern].append(name)
+
+    def common(alike: Sequence[str]) -> str:
+        places = iter(zip(*map(_NUMBER.findall, alike), strict=False))
+        return _NUMBER.sub(lambda number: number[0] if len(set(next(places, ()))) == 1 else "#", alike[0])
+
+    return Groups(list(map(common, members)), patterns.member_of)
 
 
 def _merged(fine: Groups, merging: Groups) -> Groups:

@@ -12,7 +12,7 @@ from memplan.solver.model.labels import GROUPS_SHOWN, grouped, shortened
 from memplan.solver.model.problem import Problem
 from memplan.solver.model.units import format_bytes
 
-_LONGEST_NAME = 48
+_LONGEST_NAME = 60
 _STEPS_TRIED = 1_000
 
 

@@ -38,19 +38,23 @@ def test_explain_goes_by_group_and_names_the_step():
     assert str(MODEL.explain()).splitlines() == [
         "Pool 'workspace' takes 100 bytes; 100 are in use during steps [1, 2), at '1 SPLIT':",
         "   60   60.0%  'block': 2 buffers, the largest 'left'",
-        "   40   40.0%  'stem': 'net/very_long_scope/ver…pe/very_long_scope/Relu6'",
+        "   40   40.0%  'stem': 'net/very_long_scope/very_long…ng_scope/very_long_scope/Relu6'",
     ]
 
 
 def test_too_many_groups_lose_their_numbers_and_then_their_inner_scopes():
-    layers = [f"net/layer{i}/{part}" for i in range(20) for part in ("attention", "Conv2D")]
+    layers = [f"v2/layer{i}/{part}" for i in range(20) for part in ("attention", "Conv2D")]
     assert groups_at_peak(None, [3, 1] * 20 + [7], [*layers, "head7"])[0] == {
-        "net/layer#/attention": 60,
-        "net/layer#/Conv2D": 20,
+        "v2/layer#/attention": 60,
+        "v2/layer#/Conv2D": 20,
         "head7": 7,
     }
     scoped = [f"/{half}/{letter}" for half in ("encoder", "decoder") for letter in "abcdefghij"]
     assert groups_at_peak(scoped, [2] * 10 + [1] * 10)[0] == {"encoder": 20, "decoder": 10}
+
+
+def test_a_long_name_of_fused_operators_shows_the_first():
+    assert groups_at_peak([f"conv_3/Relu6;{LONG_NAME}"], [8])[1].endswith("'conv_3/Relu6;…'")
 
 
 def test_buffers_with_nothing_but_numbers_go_by_size():

@@ -1,0 +1,10 @@
+"""Adapts `memplan plan` to a memory snapshot or a profiler trace of PyTorch."""
+
+from memplan.cli.plan.request import Outcome, Request
+from memplan.traces import read_recording
+
+
+def plan(request: Request) -> Outcome:
+    recording = read_recording(request.input)
+    solved = request.solve(recording.problem)
+    return Outcome(solved, recording.rows(solved))
