@@ -1,5 +1,6 @@
 """Lists the kinds of input in one table, and reads and writes problems and plans by their files' names."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -42,6 +43,16 @@ INPUTS = (
         is_problem_file=True,
         may_hold_plan=True,
     ),
+    Input(
+        "profiler trace",
+        (".json",),
+        "memplan.traces.profiler",
+        recognises=lambda start: bool(
+            re.search(rb'"(schemaVersion|deviceProperties|traceEvents)"\s*:', start)
+        ),
+        adapter="trace",
+    ),
+    Input("memory snapshot", (".pickle", ".pkl"), "memplan.traces.snapshot", adapter="trace"),
     Input("JSON", (".json",), "memplan.formats.json", is_problem_file=True),
     Input(
         "IR",
@@ -97,6 +108,8 @@ def read(
     io_in_workspace: bool = False,
 ) -> Problem:
     """Read a problem from a `.csv`, `.json`, `.ir`, `.onnx` or `.tflite` file, taking a program as given.
+
+    A PyTorch memory snapshot (`.pickle`) or profiler trace (`.json`) is read as its allocations.
 
     `ends` says whether a CSV file's ends are inclusive, `dims` fixes an ONNX model's symbolic
     dimensions, and `kernels` names a TFLite model's kernel profile. `alignment` is that of the tensors

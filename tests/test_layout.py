@@ -16,7 +16,9 @@ SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setup
 
 # By package: its parts, lowest first. A part imports only from those before it.
 LAYERS = {
-    "memplan": "heuristics solver common formats ir runtimes comparison reports plots inputs cli __main__",
+    "memplan": (
+        "heuristics solver common formats ir runtimes traces comparison reports plots inputs cli __main__"
+    ),
     "memplan.heuristics": (
         "arrays intervals clock interpreter jit packing first_fit skyline reweighting task baselines methods"
     ),

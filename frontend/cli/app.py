@@ -42,7 +42,7 @@ def plan(
     """Place the buffers of a problem, program or model in the least memory.
 
     Args:
-        input: A .csv, .json, .ir, .onnx or .tflite file.
+        input: A .csv, .json, .ir, .onnx or .tflite file, or PyTorch's .pickle, .pkl or profiler trace.
         method: auto (the default), cpsat, greedy, or the name of one heuristic, such as first_fit.
     """
     from memplan.cli.plan.command import run_plan

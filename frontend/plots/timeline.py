@@ -94,7 +94,7 @@ def _draw_live_bytes(ax: Axes, contents: PoolContents, scale: TimeScale, colours
     title = f"Peak: {short_bytes(live.item(peak))}"
     if contents.changes:
         name = contents.plan.problem.step_names.get(steps.item(peak))
-        title += f"\nat {shown(name)}" if name else f"\nat step {steps[peak]:,}"
+        title += f"\nat step {steps[peak]:,}" + (f" ({shown(name)})" if name else "")
         dot: dict[str, Any] = {"color": INK, "mec": "white", "markersize": 7, "clip_on": False, "zorder": 5}
         ax.plot(edges[peak] + 0.5, live[peak], "o", label="peak", **dot)
     side_legend(ax, title, keys)

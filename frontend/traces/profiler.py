@@ -112,7 +112,7 @@ def _changes(events: Sequence[_Event]) -> Iterator[tuple[float, _Change, Origin]
 
 
 def _origin(stack: Sequence[_Event]) -> Origin:
-    """Name a stack, given from the outside in, for the user's innermost frame and the module that it calls."""
+    """Name a stack, outermost call first, for the user's innermost frame and the module that it calls."""
     scopes, operator = list[str](), ""
     for call in stack:
         if call.name.startswith(_GRADIENT):
@@ -127,5 +127,5 @@ def _origin(stack: Sequence[_Event]) -> Origin:
 
 
 def _is_torch_or_python(package: str) -> bool:
-    """The profiler drops the folder from which a file was imported, so other libraries look like the user's."""
+    """The profiler does not say where a package lies, so other libraries look like the user's code."""
     return package == "torch" or package in sys.stdlib_module_names or package.startswith("<frozen")

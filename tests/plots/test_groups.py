@@ -86,7 +86,7 @@ def test_a_range_of_steps_shows_only_those_and_their_peak():
     [ax] = mp.plot(MODEL, steps=(2, 9)).axes
     assert rectangles(ax) == [(2, 0, 4, 5), (2, 40, 3, 75), (2, 75, 3, 100)]
     [ax] = mp.plot_timeline(MODEL, steps=(2, 4)).axes
-    assert peak_legend(ax) == ["Peak: 65 B\nat 2 ADD", "block  (60 B)", "no group  (5 B)"]
+    assert peak_legend(ax) == ["Peak: 65 B\nat step 2 (2 ADD)", "block  (60 B)", "no group  (5 B)"]
     assert [ax.get_xlim() for ax in mp.plot_side_by_side(MODEL, MODEL, steps=(1, 3)).axes] == [(1, 3)] * 2
     with pytest.raises(mp.InvalidInput, match=r"Give a range in \[0, 4\)"):
         mp.plot(MODEL, steps=(7, 9))
