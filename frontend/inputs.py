@@ -74,7 +74,7 @@ INPUTS = (
         "TFLite",
         (".tflite",),
         "memplan.runtimes.tflite",
-        options=("kernels",),
+        options=("device", "kernels"),
         may_hold_plan=True,
         adapter="tflite",
         adapter_options=("no_reorder", "reuse_io", "verify"),
@@ -101,6 +101,7 @@ def read(
     *,
     ends: Ends | None = None,
     dims: Mapping[str, int] | None = None,
+    device: str | None = None,
     kernels: str | Path | None = None,
     keep: Iterable[str] | None = None,
     tie: Mapping[str, str] | None = None,
@@ -112,14 +113,14 @@ def read(
     A PyTorch memory snapshot (`.pickle`) or profiler trace (`.json`) is read as its allocations.
 
     `ends` says whether a CSV file's ends are inclusive, `dims` fixes an ONNX model's symbolic
-    dimensions, and `kernels` names a TFLite model's kernel profile. `alignment` is that of the tensors
-    of a program or ONNX model, and `io_in_workspace` lets a program's inputs and outputs share memory.
+    dimensions, and `device` and `kernels` say what will run a TFLite model. `alignment` is that of the
+    tensors of a program or ONNX model. `io_in_workspace` lets a program's inputs and outputs share memory.
     `keep` names tensors of a model that stay intact, and `tie` gives the input that an output lies on.
     """
     path = Path(path)
     kind = identify(path)
     options: dict[str, object] = {"ends": ends, "dims": dims, "kernels": kernels, "alignment": alignment}
-    options |= {"keep": keep, "tie": tie, "io_in_workspace": io_in_workspace or None}
+    options |= {"device": device, "keep": keep, "tie": tie, "io_in_workspace": io_in_workspace or None}
     given = {key: value for key, value in options.items() if value is not None}
     for key in sorted(given.keys() - kind.options):
         raise InvalidInput(f"{path}: `{key}` does not apply to a {path.suffix} file. Leave it out.")

@@ -58,8 +58,10 @@ class Reading:
     """CSV: how lifetimes end. By default, only a column called end is inclusive."""
     dims: Annotated[tuple[str, ...], Parameter(name="--dim", metavar="NAME=N", n_tokens=1)] = ()
     """ONNX: the value of a symbolic dimension, as in batch=1. Repeat it for each."""
+    device: Annotated[str | None, Parameter(metavar="NAME")] = None
+    """TFLite: the processor that will run the model, such as cortex-m4 or cortex-m55."""
     kernels: Annotated[str | None, Parameter(metavar="PROFILE")] = None
-    """TFLite: the kernels that will run the model: any (the default), reference, or a profile's file."""
+    """TFLite: kernels other than the device's usual ones: any, reference, or a profile's file."""
     keep: Annotated[tuple[str, ...], Parameter(metavar="TENSOR", n_tokens=1)] = ()
     """Models: keep this input or inner tensor intact after a run. Patterns such as 'state*' work."""
     tie: Annotated[tuple[str, ...], Parameter(metavar="OUTPUT=INPUT", n_tokens=1)] = ()

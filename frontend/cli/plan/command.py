@@ -25,7 +25,8 @@ def run_plan(request: Request) -> Exit:
     explanation = f"\n{plan.explain()}" if request.outputs.explain else None
     write_files(files)
 
-    rows = {"Status": _status(request, plan), **size_rows(plan), **proof_rows(plan), **_pin_rows(request)}
+    rows = {**outcome.headline, "Status": _status(request, plan), **size_rows(plan)}
+    rows |= proof_rows(plan) | _pin_rows(request)
     rows |= {"Engine": plan.engine, "Time": format_seconds(request.seconds), **outcome.rows}
     if files:
         rows["Wrote"] = ", ".join(map(str, files))

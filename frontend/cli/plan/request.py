@@ -26,6 +26,8 @@ class Outcome:
     """More lines for the summary, by label."""
     files: Mapping[Path, bytes | str] = field(default_factory=dict)
     """What to write for --emit, and for an output that only this adapter can make."""
+    headline: Mapping[str, str] = field(default_factory=dict)
+    """The summary begins with these lines."""
 
 
 @dataclass

@@ -1,21 +1,26 @@
 """Adapts `memplan plan` and `memplan check` to a TensorFlow Lite model."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from memplan.cli.options import Reading
 from memplan.cli.plan.request import Outcome, Request
 from memplan.runtimes import tflite
 from memplan.runtimes.tflite import summary
-from memplan.runtimes.tflite.checking import holds_plan
+from memplan.runtimes.tflite.arena.builds import device_arenas, warnings_about
+from memplan.runtimes.tflite.capacity import require_fit
+from memplan.runtimes.tflite.checking import target_of
 from memplan.runtimes.tflite.file.model import ALIGNMENT
+from memplan.runtimes.tflite.file.offline_plan import has_plan, read_needs, read_offsets
 from memplan.runtimes.tflite.host.execution import require_runtime
-from memplan.solver.model.errors import InvalidInput
+from memplan.runtimes.tflite.loading import open_with_builds
+from memplan.solver.model.errors import InvalidInput, Undecided
 from memplan.solver.model.units import format_bytes
 
 
 def plan(request: Request) -> Outcome:
     output, rewriting, alignment = request.outputs.output, request.rewriting, request.memory.pool_alignment
-    kernels = request.reading.kernels or "any"
     if alignment is not None and ALIGNMENT % alignment:
         raise InvalidInput(
             f"TFLite Micro aligns its arena, and the buffers that it places itself, to {ALIGNMENT} bytes "
@@ -26,42 +31,82 @@ def plan(request: Request) -> Outcome:
         raise InvalidInput(
             "--no-reorder needs -o FILE.tflite: without it the order is kept anyway. Leave it out."
         )
+    capacity = _take_capacity(request)
     if output and not writes_model:
-        return _plan_as_given(request, kernels)
+        return _plan_as_given(request, capacity)
     if rewriting.verify:
         require_runtime()
     # Only someone who receives the reordered model can use a plan for it.
-    reorder = writes_model and not rewriting.no_reorder
-    planned = tflite.plan_model(
-        request.input, kernels=kernels, reorder=reorder, reuse_io=rewriting.reuse_io, solve=request.solve
-    )
-    rows = summary.planned_rows(planned, kernels)
+    planned = _plan_model(request, capacity, reorder=writes_model and not rewriting.no_reorder)
+    rows = {"Size": f"{format_bytes(planned.head)} of head"} | summary.planned_rows(planned)
     if not writes_model:
         rows["Reordering"] = "not tried: it needs -o FILE.tflite"
     if rewriting.verify:
         rows |= summary.verification_rows(tflite.verify_model(request.input, planned.data))
-    return Outcome(planned.plan, rows=rows, files={output: planned.data} if output else {})
+    files = {output: planned.data} if output else {}
+    return Outcome(planned.plan, headline=summary.headline_rows(planned, capacity), rows=rows, files=files)
 
 
-def _plan_as_given(request: Request, kernels: str) -> Outcome:
+def _take_capacity(request: Request) -> int | None:
+    """Return --capacity, which limits the whole arena, and keep it from the pool, which is only the head."""
+    capacities = request.memory.capacities
+    if len(capacities) > 1 or capacities.keys() - {"", "workspace"}:
+        raise InvalidInput("A model has one arena. Give --capacity once, as a bare size such as 256KiB.")
+    request.memory = replace(request.memory, capacity=())
+    return next(iter(capacities.values()), None)
+
+
+def _plan_model(request: Request, capacity: int | None, *, reorder: bool) -> tflite.PlannedModel:
+    plan_model = partial(
+        tflite.plan_model,
+        request.input,
+        **request.reading.keywords,
+        capacity=capacity,
+        reorder=reorder,
+        reuse_io=request.rewriting.reuse_io,
+        solve=request.solve,
+    )
+    try:
+        return plan_model()
+    except Undecided:
+        if not request.search.fit:
+            raise
+    request.search = replace(request.search, fit=False)  # The first plan did not fit, so look for the best.
+    return plan_model()
+
+
+def _plan_as_given(request: Request, capacity: int | None) -> Outcome:
     """Solve the very problem that `mp.read` gives, scratch buffers and all, for a plan file stands alone."""
     if request.rewriting.verify:
         raise InvalidInput("--verify runs a planned model. Give -o FILE.tflite, or drop --verify.")
     if request.rewriting.reuse_io:
         raise InvalidInput("--reuse-io needs -o FILE.tflite: a plan file reuses them anyway. Leave it out.")
-    solved = request.solve(tflite.read_problem(request.input, kernels=kernels))
-    stock = tflite.stock_head(request.input, kernels=kernels)
-    return Outcome(solved, rows=summary.head_rows(solved.peak, stock) | summary.profile_rows(kernels))
+    if capacity is not None:
+        request.search = replace(request.search, fit=False)
+    reading = request.reading
+    solved = request.solve(tflite.read_problem(request.input, **reading.keywords))
+    with open_with_builds(request.input, reading.kernels, reading.device) as (model, builds):
+        stock, stock_head = device_arenas(model, builds, {}), builds[0].layout(model, {}).head
+    # The plan places the scratch buffers too, so its head is the same on every device.
+    arenas = {device: replace(arena, head=solved.peak) for device, arena in stock.items()}
+    if capacity is not None:
+        require_fit(arenas, capacity, lambda _: solved.lower_bound)
+    rows = summary.head_rows(solved.peak, stock_head, reading.device) | summary.tail_rows(arenas)
+    rows |= summary.profile_rows(builds[0].profile.name)
+    return Outcome(solved, headline=summary.arena_rows(arenas, stock, capacity), rows=rows)
 
 
 def check(path: Path, reading: Reading) -> dict[str, str]:
     """Check the plan that the model holds, and return the rows of the summary."""
-    kernels = reading.kernels or "any"
-    head = format_bytes(tflite.check_model(path, kernels=kernels).peak)
-    if not holds_plan(path):
-        return {"Plan": "none: TFLite Micro lays the model out itself", "Head": head}
-    return {
-        "Head": head,
-        "Without the plan": format_bytes(tflite.stock_head(path, kernels=kernels)),
-        **summary.profile_rows(kernels),
-    }
+    kernels, device = target_of(path, reading.kernels, reading.device)
+    head = format_bytes(tflite.check_model(path, kernels=kernels, device=device).peak)
+    with open_with_builds(path, kernels, device) as (model, builds):
+        arenas = device_arenas(model, builds, read_offsets(model))
+        rows = summary.arena_rows(arenas, device_arenas(model, builds, {})) | {"Head": head}
+        if warnings := warnings_about(model, builds):
+            rows["Warning"] = "\n".join(warnings)
+        if not has_plan(model):
+            return {"Plan": "none: TFLite Micro lays the model out itself", **rows}
+        rows["Without the plan"] = format_bytes(builds[0].layout(model, {}).head)
+        needs = read_needs(model) if reading.kernels is None and reading.device is None else None
+        return rows | summary.profile_rows(needs.kernels if needs else builds[0].profile.name)

@@ -1,41 +1,50 @@
 """Checks the plan that a model holds: by the rules, or by running it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
+from memplan.runtimes.tflite.arena.builds import Kernels, device_arenas
 from memplan.runtimes.tflite.arena.greedy import as_older_runtimes_read, must_be_left_to_runtime, replay
+from memplan.runtimes.tflite.arena.tail import Arena
 from memplan.runtimes.tflite.file.model import MAX_ARENA_BYTES, Model, aligned
 from memplan.runtimes.tflite.file.offline_plan import (
     Offsets,
-    has_plan,
+    read_needs,
     read_offsets,
     refuse_vendor_plan,
     write_model,
 )
 from memplan.runtimes.tflite.host.execution import Run, require_same_outputs, run_models
 from memplan.runtimes.tflite.host.probes import tensors_to_probe, with_probes
-from memplan.runtimes.tflite.kernels.profile import Profile, load_profile
-from memplan.runtimes.tflite.loading import Source, open_model, open_with_profile
+from memplan.runtimes.tflite.kernels.profile import Profile, is_built_in, load_profile
+from memplan.runtimes.tflite.loading import Source, open_model, open_with_builds
 from memplan.runtimes.tflite.lowering import to_problem, to_program
-from memplan.solver.model.errors import InvalidPlan
+from memplan.solver.model.errors import InvalidInput, InvalidPlan
 from memplan.solver.model.plan import Plan
 from memplan.solver.verifier.checks import verify
 
 _SPARE_ARENA_BYTES = 2**26  # For the kernels' own data, and for scratch that no profile foresaw.
 
 
-def check_model(source: Source, *, kernels: str | Path = "any") -> Plan:
+def check_model(source: Source, *, kernels: Kernels = None, device: str | None = None) -> Plan:
     """Return the plan in the file, completed as the runtime will complete it, or raise `InvalidPlan`.
 
+    It is judged for the `kernels` and the `device`, and by default for those that it was made for.
     A file without a plan gives the runtime's own layout.
     """
-    with open_with_profile(source, kernels) as (model, profile):
+    with open_with_builds(source, *target_of(source, kernels, device)) as (model, builds):
         offsets = read_offsets(model)
         try:
             _check_entries(model, offsets)
-            return _verified(model, profile, offsets)
+            return _verified(model, builds[0].profile, offsets)
         except InvalidPlan as violation:
-            if kernels == "any" and _holds_under_reference(model, offsets):
+            needs = read_needs(model)
+            if needs and needs.kernels not in ("any", builds[0].profile.name):
+                remark = (
+                    f"The plan was made for other kernels ({needs.kernels}). Plan the model again for these."
+                )
+                raise _with_remark(violation, remark) from violation
+            if builds[0].profile.name == "any" and _holds_under_reference(model, offsets):
                 raise _with_remark(
                     violation,
                     "The plan is valid on the reference kernels only: if you build with those, "
@@ -45,9 +54,30 @@ def check_model(source: Source, *, kernels: str | Path = "any") -> Plan:
             raise
 
 
-def holds_plan(source: Source) -> bool:
+def predict_arenas(
+    source: Source, *, kernels: Kernels = None, device: str | None = None
+) -> Mapping[str, Arena]:
+    """Return the arena that the file needs as it is, by device. The defaults are as for `check_model`."""
+    with open_with_builds(source, *target_of(source, kernels, device)) as (model, builds):
+        offsets = read_offsets(model)
+        _check_entries(model, offsets)
+        return device_arenas(model, builds, offsets)
+
+
+def target_of(source: Source, kernels: Kernels, device: str | None) -> tuple[Kernels, str | None]:
+    """Return the kernels and the device as given or, if neither is, those that the file's plan records."""
+    if kernels is not None or device is not None:
+        return kernels, device
     with open_model(source) as model:
-        return has_plan(model)
+        needs = read_needs(model)
+        if needs is None:
+            return None, None
+        # A name in a model must never make us open a file.
+        if not is_built_in(needs.kernels):
+            raise InvalidInput(
+                f"its plan is for the kernels in {needs.kernels!r}. Give that profile with --kernels."
+            )
+        return needs.sized_for if is_built_in(needs.sized_for) else needs.kernels, needs.device
 
 
 def _with_remark(violation: InvalidPlan, remark: str) -> InvalidPlan:

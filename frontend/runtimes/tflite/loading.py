@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 from memplan.common.files import in_file, read_bytes
+from memplan.runtimes.tflite.arena.builds import Builds, Kernels, builds_for
 from memplan.runtimes.tflite.file.flatbuffer import MAX_FILE_BYTES
 from memplan.runtimes.tflite.file.model import Model, parse_model
-from memplan.runtimes.tflite.kernels.profile import Profile, check_operator_names, load_profile
+from memplan.runtimes.tflite.kernels.profile import check_operator_names
 from memplan.solver.model.errors import InvalidInput
 
 Source: TypeAlias = str | Path | bytes
@@ -29,8 +30,9 @@ def open_model(source: Source) -> Iterator[Model]:
 
 
 @contextmanager
-def open_with_profile(source: Source, kernels: str | Path) -> Iterator[tuple[Model, Profile]]:
-    profile = load_profile(kernels)
+def open_with_builds(source: Source, kernels: Kernels, device: str | None) -> Iterator[tuple[Model, Builds]]:
+    """Open a model together with the builds of the firmware that a plan for it must suit."""
+    builds = builds_for(kernels, device)
     with open_model(source) as model:
-        check_operator_names(profile, kernels, model)
-        yield model, profile
+        check_operator_names(builds[0].profile, model)
+        yield model, builds

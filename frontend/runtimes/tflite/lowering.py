@@ -74,7 +74,7 @@ class _Lowering:
         self._observed_origins = set(self._observed)
         self._reached = _reached_subgraphs(model)
         self._origins: dict[Tensor, Tensor] = {}  # By view: the tensor that owns its bytes.
-        self._resources = _resources(model)
+        self._resources = {handle: f"{name!r}#resource" for handle, name in model.resources.items()}
 
     def program(self) -> ir.Program:
         for name in _WORLD, *dict.fromkeys(self._resources.values()):
@@ -124,7 +124,7 @@ class _Lowering:
             self._add_operator(operator, position, self._scratch(index, position))
         written.update(entering)
         leaving = [tensor for tensor in subgraph.outputs if tensor.in_head]
-        leaving += [tensor for tensor in subgraph.inputs if tensor in self._intact]
+        leaving += [tensor for tensor in subgraph.inputs if tensor.name in self._intact]
         self._builder.op(
             "tflite.leave",
             outs=_names(tensor for tensor in leaving if tensor not in written),
@@ -217,13 +217,3 @@ def _reached_subgraphs(model: Model) -> set[int]:
         pending += callees - reached
         reached |= callees
     return reached
-
-
-def _resources(model: Model) -> dict[Tensor, str]:
-    """By handle: a name for the resource variable behind it. Its shared name identifies it."""
-    return {
-        handle: f"{getattr(operator.flat.builtinOptions, 'sharedName', None) or b''!r}#resource"
-        for operator in model.operators
-        if operator.kind == "VAR_HANDLE"
-        for handle in operator.outputs
-    }

@@ -98,7 +98,7 @@ def _fallback_problems(variant: Variant, baseline: Baseline) -> Iterator[Problem
         yield kept_apart(merged, shared)
     if shared:
         owner, pins = owners(merged), np.full(len(merged), NONE)
-        for name in {tensor.name for pair in shared for tensor in pair}:
+        for name in {name for pair in shared for name in pair}:
             pins[merged.rows[owner[name]]] = baseline.layout.offsets[name]
         yield merged.replace(offset=pins)
     # Holes for decoded weights are wasted where those have a memory of their own.
@@ -116,7 +116,7 @@ def _with_intact_inputs_on_top(variant: Variant, plan: Plan) -> Offsets:
     """
     offsets, owner = dict(file_offsets(variant.model, plan)), owners(plan.problem)
     for kept in variant.model.subgraphs[0].inputs:
-        if variant.io and kept in variant.io.intact and kept in offsets:
+        if variant.io and kept.name in variant.io.intact and kept in offsets:
             size, start = aligned(kept.size), offsets[kept]
             for tensor, offset in offsets.items():
                 if owner[tensor.name] == kept.name:

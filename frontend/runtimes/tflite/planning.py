@@ -1,17 +1,32 @@
 """Plans a model: tries ever stronger techniques, and keeps the mildest one that gives the smallest head."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias
 
+from memplan.runtimes.tflite.arena.builds import (
+    Builds,
+    Kernels,
+    arm_compiler_arena,
+    device_arenas,
+    warnings_about,
+)
 from memplan.runtimes.tflite.arena.compatibility import Baseline
-from memplan.runtimes.tflite.arena.greedy import replay
+from memplan.runtimes.tflite.arena.tail import Arena
+from memplan.runtimes.tflite.capacity import require_fit
 from memplan.runtimes.tflite.file.model import MAX_ARENA_BYTES, Model
-from memplan.runtimes.tflite.file.offline_plan import Offsets, has_plan, refuse_vendor_plan, write_model
+from memplan.runtimes.tflite.file.offline_plan import (
+    Needs,
+    Offsets,
+    has_plan,
+    refuse_vendor_plan,
+    write_model,
+)
 from memplan.runtimes.tflite.file.unknown_fields import refuse_unknown_fields
-from memplan.runtimes.tflite.loading import Source, open_with_profile
+from memplan.runtimes.tflite.kernels.profile import is_built_in
+from memplan.runtimes.tflite.loading import Source, open_with_builds
 from memplan.runtimes.tflite.lowering import to_problem, to_program
 from memplan.runtimes.tflite.placement import Solve, Variant, file_offsets, solve_variant
 from memplan.runtimes.tflite.rewrites.reorder import reordered
@@ -26,13 +41,14 @@ _KEEP_VENDOR_PLAN = "Use the model as it is, or give the model from before it wa
 
 @dataclass(frozen=True, slots=True)
 class PlannedModel:
-    """Sizes are of the head, the non-persistent part of the arena, under the profile's scratch sizes."""
+    """A model with its plan, and the memory that it needs. Sizes are in bytes."""
 
     data: bytes = field(repr=False)
     """The .tflite file, with the plan in its metadata. If no plan saves anything, it holds none."""
     plan: Plan
     """Valid for the operator order in `data`. Scratch buffers are where the runtime will put them."""
     head: int
+    """The part of the arena that a plan lays out. Without a device, it has the profile's scratch sizes."""
     stock_head: int
     savings: dict[str, int]
     """The bytes that each technique saved, on top of those before it."""
@@ -43,6 +59,39 @@ class PlannedModel:
     """Whether `data` is the given file, byte for byte."""
     io_cost: int
     """The bytes that `reuse_io=True` would save on top."""
+    device: str | None
+    arenas: Mapping[str, Arena]
+    """The whole arena on the named device or, without one, on each built-in device."""
+    stock_arenas: Mapping[str, Arena]
+    arm_compiler_arena: int | None
+    """On a named Cortex-M, the arena if Arm Compiler 6 builds the firmware. The other sizes are for GCC."""
+    warnings: tuple[str, ...]
+    """These say which operators the device's kernels may get wrong, and what `arena` leaves out."""
+    float_input_bytes: int
+    """The float inputs that the model itself quantises take this much."""
+
+    @property
+    def arena(self) -> int:
+        """This is `kTensorArenaSize`. Without a device, it is enough on every built-in one."""
+        return self._largest.size
+
+    @property
+    def stock_arena(self) -> int:
+        return max(arena.size for arena in self.stock_arenas.values())
+
+    @property
+    def tail(self) -> int:
+        """The persistent part of `arena`."""
+        return self._largest.tail
+
+    @property
+    def unknown_operators(self) -> tuple[str, ...]:
+        """`arena` leaves out what these kinds of operator ask for. If there are any, it may be too small."""
+        return self._largest.unknown
+
+    @property
+    def _largest(self) -> Arena:
+        return max(self.arenas.values(), key=lambda arena: arena.size)
 
 
 def _reuse_in_place(variant: Variant) -> Variant:
@@ -66,35 +115,40 @@ TECHNIQUES: tuple[Technique, ...] = (
 )
 
 
-def read_problem(path: Source, *, kernels: str | Path = "any") -> Problem:
+def read_problem(path: Source, *, kernels: Kernels = None, device: str | None = None) -> Problem:
     """The problem of the model as it stands, scratch buffers included."""
-    with open_with_profile(path, kernels) as (model, profile):
+    with open_with_builds(path, kernels, device) as (model, builds):
         refuse_vendor_plan(model, _KEEP_VENDOR_PLAN)
-        return to_problem(to_program(model, profile))
+        return to_problem(to_program(model, builds[0].profile))
 
 
-def stock_head(source: Source, *, kernels: str | Path = "any") -> int:
+def stock_head(source: Source, *, kernels: Kernels = None, device: str | None = None) -> int:
     """The head that TFLite Micro's own planner gives the model."""
-    with open_with_profile(source, kernels) as (model, profile):
-        return replay(model, profile, {}).head
+    with open_with_builds(source, kernels, device) as (model, builds):
+        return builds[0].layout(model, {}).head
 
 
 def plan_model(
     source: Source,
     *,
-    kernels: str | Path = "any",
+    device: str | None = None,
+    kernels: Kernels = None,
+    capacity: int | None = None,
     reorder: bool = True,
     reuse_io: bool = False,
     solve: Solve = default_solve,
 ) -> PlannedModel:
     """Plan a model, given as a path or as bytes, in place of any plan that it holds.
 
-    `kernels` is "any", "reference" or the path of a profile. `solve` gets each technique that may win.
+    `device` is a processor such as "cortex-m4". Without one, the plan holds on every kernel library.
+    `kernels` is a built-in profile's name or the path of a profile, in place of the device's usual library.
+    `capacity` limits the whole arena, on the device or else on every built-in one.
     `reuse_io` lets the plan overwrite any input, and put any output on any input.
+    `solve` gets the problem of each technique that may win.
     """
-    with open_with_profile(source, kernels) as (model, profile):
+    with open_with_builds(source, kernels, device) as (model, builds):
         refuse_vendor_plan(model, _KEEP_VENDOR_PLAN)
-        baseline = Baseline(model, profile)
+        baseline, profile = Baseline(model, builds), builds[0].profile
         techniques = [(name, apply) for name, apply in TECHNIQUES if reorder or apply is not _reorder]
         given = Variant(model, profile, profile.without_aliasing(), None if reuse_io else baseline.io)
         by_technique = _variants(given, techniques)
@@ -105,8 +159,14 @@ def plan_model(
             raise InvalidInput(
                 f"the model needs a head of {plan.peak:,} bytes; TFLite Micro's limit is 2 GiB."
             )
-        saves = plan.peak < baseline.layout.head
-        data = _written(variant.model, file_offsets(variant.model, plan) if saves else None)
+        offsets = file_offsets(variant.model, plan) if plan.peak < baseline.layout.head else None
+        arenas = device_arenas(variant.model, builds, offsets or {})
+        if capacity is not None:
+            require_fit(arenas, capacity, lambda name: _least_head(variants[-1], builds, name, solve))
+        needed = profile.name if any(_aliasing(variant)) else "any"
+        named_device = builds[0].devices[0].name if builds[0].devices else None
+        needs = Needs(_recorded(needed), named_device, sized_for=_recorded(profile.name))
+        data = _written(variant.model, offsets, needs)
         io_cost = 0
         if not reuse_io:
             reusing = _variants(replace(given, io=None), techniques)
@@ -117,11 +177,36 @@ def plan_model(
             head=plan.peak,
             stock_head=baseline.layout.head,
             savings=_savings(by_technique, plans, baseline.layout.head),
-            kernels=str(kernels) if any(_aliasing(variant)) else "any",
+            kernels=needed,
             reordered=variant.model is not model,
             unchanged=data == model.data,
             io_cost=io_cost,
+            device=named_device,
+            arenas=arenas,
+            stock_arenas=device_arenas(model, builds, {}),
+            arm_compiler_arena=arm_compiler_arena(variant.model, builds, offsets or {}),
+            warnings=warnings_about(model, builds),
+            float_input_bytes=_float_input_bytes(model),
         )
+
+
+def _recorded(kernels: str) -> str:
+    """Name a profile for the model's metadata, where the folders of the user's machine do not belong."""
+    return kernels if is_built_in(kernels) else f"file {Path(kernels).name}"
+
+
+def _float_input_bytes(model: Model) -> int:
+    main = model.subgraphs[0]
+    quantised = {
+        t for operator in main.operators if operator.kind == "QUANTIZE" for t in operator.given_inputs
+    }
+    return sum(tensor.size for tensor in quantised.intersection(main.inputs) if tensor.type == "float32")
+
+
+def _least_head(strongest: Variant, builds: Builds, device: str, solve: Solve) -> int:
+    """Return a head that no plan gets below on the device of that name."""
+    profile = next(build.profile for build in builds if device in (each.name for each in build.devices))
+    return solve(replace(strongest, profile=profile, allowed=profile).problem).lower_bound
 
 
 def _variants(given: Variant, techniques: Iterable[Technique]) -> dict[str, Variant]:
@@ -157,12 +242,12 @@ def _saving(variants: list[Variant], baseline: Baseline, solve: Solve, head: int
     return 0
 
 
-def _written(model: Model, offsets: Offsets | None) -> bytes:
+def _written(model: Model, offsets: Offsets | None, needs: Needs) -> bytes:
     """A plan that saves nothing can only do harm, for the runtime must fit its scratch buffers around it."""
     if offsets is None and not has_plan(model):
         return model.data
     refuse_unknown_fields(model.data, model.flat)
-    return write_model(model, offsets)
+    return write_model(model, offsets, needs)
 
 
 def _savings(techniques: Iterable[str], plans: list[Plan], head: int) -> dict[str, int]:

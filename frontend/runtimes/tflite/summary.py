@@ -1,46 +1,101 @@
-"""Puts a planned model's heads, kernel profile and verification into rows of text, by label."""
+"""Puts a planned model's arena, kernels and verification into rows of text, by label."""
+
+from collections.abc import Mapping
 
 from memplan.common.text import counted
+from memplan.runtimes.tflite.arena.tail import Arena
 from memplan.runtimes.tflite.checking import Verification
-from memplan.runtimes.tflite.kernels.profile import BUILT_IN, load_profile
+from memplan.runtimes.tflite.kernels.profile import load_profile
 from memplan.runtimes.tflite.planning import PlannedModel
 from memplan.solver.model.units import format_bytes
 
-_OWN_PROFILE = "correct only with the kernels that this profile describes"
 
-
-def planned_rows(planned: PlannedModel, kernels: str) -> dict[str, str]:
-    """Describe a model that was planned with the profile `kernels`."""
-    rows = head_rows(planned.head, planned.stock_head)
+def headline_rows(planned: PlannedModel, capacity: int | None = None) -> dict[str, str]:
+    """Give the whole arena, what made it smaller, and what would make it smaller still."""
+    rows = arena_rows(planned.arenas, planned.stock_arenas, capacity)
+    if (by_arm := planned.arm_compiler_arena) and by_arm > planned.arena:
+        too_large = ", which is more than the capacity" if capacity is not None and by_arm > capacity else ""
+        rows["Arena"] += f"\nthat is with GCC; with Arm Compiler 6, {by_arm:,}{too_large}"
     if planned.savings:
         rows["Saved by"] = "\n".join(f"{by}: {format_bytes(size)}" for by, size in planned.savings.items())
-    rows |= profile_rows(kernels, needed=planned.kernels)
-    if planned.io_cost:
-        rows["Inputs, outputs"] = (
-            f"keeping them intact and apart as stock does costs {format_bytes(planned.io_cost)}\n"
-            "--reuse-io gives that up"
+    if advice := _advice(planned):
+        rows["To save more"] = "\n".join(advice)
+    if planned.warnings:
+        rows["Warning"] = "\n".join(planned.warnings)
+    return rows
+
+
+def arena_rows(
+    arenas: Mapping[str, Arena], stock: Mapping[str, Arena], capacity: int | None = None
+) -> dict[str, str]:
+    """Give the arena before and after, in one line for each group of devices that need the same."""
+    groups: dict[tuple[int, int], list[str]] = {}
+    for device, arena in arenas.items():
+        groups.setdefault((stock[device].size, arena.size), []).append(device)
+    lines = [
+        f"{before:,} → {after:,} bytes ({_change(after, before)}), on {_listed(devices)}"
+        for (before, after), devices in groups.items()
+    ]
+    rows, largest = {"Arena": "\n".join(lines)}, max(arenas.values(), key=lambda arena: arena.size)
+    if largest.unknown:
+        kinds = ", ".join(map(repr, largest.unknown))
+        rows["Arena"] += f"\nor more: what {kinds} will ask for is not known, and comes on top"
+    if capacity is not None:
+        share = f"{100 * largest.size // capacity}% of {format_bytes(capacity)}"
+        rows["Capacity"] = (
+            f"at least {share}: a fit is not certain" if largest.unknown else f"fits, in {share}"
         )
+    return rows
+
+
+def _listed(devices: list[str]) -> str:
+    return ", ".join([devices[0], *(device.removeprefix("cortex-") for device in devices[1:])])
+
+
+def _advice(planned: PlannedModel) -> list[str]:
+    if all(arena.floor >= arena.head + arena.tail for arena in planned.arenas.values()):
+        return ["no plan can: loading the model takes more room than running it"]
+    advice = []
+    if planned.device is None and planned.kernels == "any":
+        advice.append("name your --device: a Cortex-M's kernels let outputs overlap their inputs")
+    if 2 * planned.float_input_bytes > planned.head:
+        size = format_bytes(planned.float_input_bytes)
+        advice.append(f"convert the model with an int8 input: the float one takes {size}")
+    if planned.io_cost:
+        advice.append(
+            f"--reuse-io: keeping inputs and outputs intact and apart, as stock does, costs "
+            f"{format_bytes(planned.io_cost)}"
+        )
+    return advice
+
+
+def planned_rows(planned: PlannedModel) -> dict[str, str]:
+    """Give the parts of the arena, and the kernels that the plan needs."""
+    rows = head_rows(planned.head, planned.stock_head, planned.device) | tail_rows(planned.arenas)
+    rows |= profile_rows(planned.kernels)
     if planned.head == planned.stock_head:
         fate = "is unchanged" if planned.unchanged else "loses the plan that it held"
         rows["Model"] = f"no plan saves anything, so the model {fate}"
     return rows
 
 
-def head_rows(head: int, stock: int) -> dict[str, str]:
-    return {"Stock head": format_bytes(stock), "Planned head": _against_stock(head, stock)}
+def head_rows(head: int, stock: int, device: str | None) -> dict[str, str]:
+    where = "" if device else "\nthe non-persistent part of the arena, with the profile's own scratch sizes"
+    return {"Stock head": format_bytes(stock), "Planned head": _against_stock(head, stock) + where}
 
 
-def profile_rows(given: str, needed: str | None = None) -> dict[str, str]:
-    """Say which kernels the plan is right for. It may have `needed` less than the `given` profile allows."""
-    needed = needed or given
-    warning = load_profile(needed).description if needed in BUILT_IN else _OWN_PROFILE
-    has_reference_scratch = given in BUILT_IN and load_profile(given).scratch == load_profile("any").scratch
-    scratch = "the reference kernels'" if has_reference_scratch else "your profile's"
-    return {
-        "Kernel profile": f"{needed}: {warning}",
-        "Note": "The head is the non-persistent part of the arena: the tail comes on top.\n"
-        f"It is worked out with {scratch} scratch sizes.",
-    }
+def tail_rows(arenas: Mapping[str, Arena]) -> dict[str, str]:
+    least, most = (extreme(arena.tail for arena in arenas.values()) for extreme in (min, max))
+    rows = {"Tail": format_bytes(most) if least == most else f"{least:,} to {most:,} bytes, by device"}
+    largest = max(arenas.values(), key=lambda arena: arena.size)
+    if largest.floor > largest.head + largest.tail:
+        rows["Loading"] = f"{format_bytes(largest.floor)}, which is more than head and tail together"
+    return rows
+
+
+def profile_rows(needed: str) -> dict[str, str]:
+    """Say which kernels the plan is right for."""
+    return {"Kernel profile": f"{needed}: {load_profile(needed).description}"}
 
 
 def verification_rows(verification: Verification) -> dict[str, str]:
@@ -51,18 +106,25 @@ def verification_rows(verification: Verification) -> dict[str, str]:
     )
     if not verification.tensors_vary:
         verdict += "\nweak evidence: they were also the same for every random input"
+    verdict += (
+        "\nThat ran the reference kernels on this host. It does not show that the plan is right with a"
+        "\ndevice's own kernels, such as CMSIS-NN, nor that the arena is large enough there."
+    )
     return {
         "Verified": verdict,
         "Measured head": f"{format_bytes(planned.head)}; stock {format_bytes(stock.head)}",
-        "Smallest arena": (
+        "Arena on this host": (
             f"{_against_stock(planned.smallest_arena, stock.smallest_arena)}\n"
-            f"head and tail on this host; stock {format_bytes(stock.smallest_arena)}"
+            f"with 64-bit pointers; stock {format_bytes(stock.smallest_arena)}"
         ),
     }
 
 
 def _against_stock(size: int, stock: int) -> str:
+    return f"{format_bytes(size)}, {_change(size, stock)} {'as' if size == stock else 'than'} stock"
+
+
+def _change(size: int, stock: int) -> str:
     if size == stock:
-        return f"{format_bytes(size)}, the same as stock"
-    change = f"{abs(size - stock) / stock:.1%} {'less' if size < stock else 'more'}"
-    return f"{format_bytes(size)}, {change} than stock"
+        return "the same"
+    return f"{abs(size - stock) / max(stock, 1):.1%} {'less' if size < stock else 'more'}"

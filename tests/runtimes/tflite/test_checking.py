@@ -49,10 +49,13 @@ def test_whatever_the_check_accepts_runs_correctly_in_the_head_that_it_states():
         assert (run.outputs, run.head) == (runs[seed].outputs, head)
 
 
-def test_a_plan_for_the_reference_kernels_fails_the_default_check_and_says_why():
+def test_a_plan_for_the_reference_kernels_fails_the_check_for_any_and_says_why():
     planned = tflite.plan_model(EXAMPLE, kernels="reference")
+    assert tflite.check_model(planned.data).peak == planned.head
+    with pytest.raises(InvalidPlan, match=r"overlap.*made for other kernels \(reference\)"):
+        tflite.check_model(planned.data, kernels="any")
     with pytest.raises(InvalidPlan, match=r"overlap.*--kernels reference"):
-        tflite.check_model(planned.data)
+        tflite.check_model(with_offsets(planned.data))  # This drops the record of what the plan needs.
 
 
 @pytest.mark.parametrize(
@@ -77,7 +80,7 @@ def test_a_model_without_a_plan_has_the_stock_layout():
 
 def test_a_short_plan_is_bad_input():
     flat = unpack(tflite.plan_model(EXAMPLE).data)
-    flat.buffers[-1].data = flat.buffers[-1].data[:-4]
+    flat.buffers[flat.metadata[0].buffer].data = flat.buffers[flat.metadata[0].buffer].data[:-4]
     with pytest.raises(InvalidInput, match="one offset for each"):
         tflite.check_model(pack(flat))
 

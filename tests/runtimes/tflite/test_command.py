@@ -52,7 +52,8 @@ def test_a_reference_plan_says_what_it_needs(model, output):
         run("plan", model, "-o", output, "--kernels", "reference")
     )
     assert run("check", output, "--kernels", "reference").status == 0
-    assert run("check", output).status == 1
+    assert "ONLY with TFLite Micro's reference" in words(run("check", output))
+    assert run("check", output, "--kernels", "any").status == 1
 
 
 def test_operators_move_only_in_a_model_that_is_written(model, output):

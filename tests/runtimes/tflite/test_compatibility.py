@@ -101,7 +101,8 @@ def test_the_summary_gives_the_cost_and_reuse_io_gives_it_up(tmp_path):
     (model := tmp_path / "model.tflite").write_bytes(builder.finish())
     command = "plan", model, "-o", (output := tmp_path / "planned.tflite"), "--kernels", "reference"
     summary = " ".join(run(*command).out.split())
-    assert "costs 256 bytes --reuse-io" in summary
+    assert "--reuse-io: keeping" in summary
+    assert "costs 256 bytes" in summary
     assert "the model is unchanged" in summary
     assert output.read_bytes() == model.read_bytes()
     assert "none: TFLite Micro lays" in run("check", output).out
@@ -136,7 +137,7 @@ def test_our_own_plan_for_custom_operators_is_checked_but_not_replaced():
 def on_an_older_runtime(data):
     """The file that today's runtime reads as those of 2022 read `data`."""
     flat = unpack(data)
-    for entry in flat.metadata or ():
+    for entry in (entry for entry in flat.metadata or () if entry.name == b"OfflineMemoryAllocation"):
         words = flat.buffers[entry.buffer].data.view("<i4")
         entries = [words[3 : 3 + len(graph.tensors)] for graph in flat.subgraphs]
         flat.buffers[entry.buffer].data = np.concatenate([words[:3], *entries]).view(np.uint8)

@@ -22,7 +22,7 @@ def lead_of(sweep, source, output, *others, options=None):
     operator = Operator("", True, (source, *others), (output,), (), schema.OperatorT(builtinOptions=options))
     found = lead(sweep, operator, source, output)
     assert isinstance(found, int | None)
-    return found
+    return None if found is None else usable(found, output)
 
 
 def usable(exact, output):

@@ -114,7 +114,7 @@ def test_a_size_that_cannot_apply_is_refused(profile, sizes, message):
 
 
 def test_an_unknown_profile_name_lists_the_choices():
-    with pytest.raises(InvalidInput, match="'any', 'reference' or the path"):
+    with pytest.raises(InvalidInput, match=r"'any', 'reference', 'cmsis-nn-plain', .* or the path"):
         tflite.plan_model(EXAMPLE, kernels="cmsis-nn")
 
 
@@ -138,7 +138,6 @@ def test_a_further_built_in_profile_needs_only_its_file(profile, monkeypatch):
     scratch = [{"operators": ["CONV_2D", "VendorOp"], "sizes": [64]}]
     path = profile(description="correct only on this chip", base="reference", scratch=scratch)
     monkeypatch.setitem(BUILT_IN, "chip", path)
-    rows = planned_rows(tflite.plan_model(EXAMPLE, kernels="chip"), "chip")
+    rows = planned_rows(tflite.plan_model(EXAMPLE, kernels="chip"))
     assert rows["Kernel profile"] == "chip: correct only on this chip"
-    assert "reference" not in rows["Note"]
     assert load_profile(profile(base="chip")).scratch == load_profile("chip").scratch

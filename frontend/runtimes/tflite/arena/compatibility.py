@@ -1,24 +1,28 @@
 """Holds a plan to the rule that firmware which works with the stock model works with the planned one."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import NamedTuple, TypeAlias
 
-from memplan.runtimes.tflite.arena.greedy import Layout, decoded_weights, replay
-from memplan.runtimes.tflite.file.model import Model, Tensor
+from memplan.runtimes.tflite.arena.builds import Build, Builds
+from memplan.runtimes.tflite.arena.greedy import Layout, decoded_weights
+from memplan.runtimes.tflite.file.model import Model
 from memplan.runtimes.tflite.file.offline_plan import Offsets
 from memplan.runtimes.tflite.kernels.profile import Profile
 from memplan.solver.model.problem import Problem
 
-Pair: TypeAlias = tuple[Tensor, Tensor]
+Pair: TypeAlias = tuple[str, str]
 
 
 @dataclass(frozen=True, slots=True)
 class IoRules:
-    """What firmware can observe of the inputs and outputs in one layout."""
+    """What firmware can observe of the inputs and outputs in one layout.
 
-    intact: frozenset[Tensor]
+    Tensors go by their names, so that the rules of one model apply to any rewritten form of it.
+    """
+
+    intact: frozenset[str]
     """The inputs that still hold their values after an inference."""
     apart: tuple[Pair, ...]
     """The pairs of an output and an input, or of two outputs, that share no byte."""
@@ -29,31 +33,42 @@ class IoRules:
     def observe(cls, model: Model, profile: Profile, layout: Layout) -> "IoRules":
         main = model.subgraphs[0]
         inputs, outputs = (
-            [tensor for tensor in dict.fromkeys(ends) if tensor.name in layout.offsets]
+            [tensor.name for tensor in dict.fromkeys(ends) if tensor.name in layout.offsets]
             for ends in (main.inputs, main.outputs)
         )
         apart, shared = [], {}
         for one, other in (*product(outputs, inputs), *combinations(outputs, 2)):
-            if not layout.share_bytes(one.name, other.name):
+            if not layout.share_bytes(one, other):
                 apart.append((one, other))
-            elif one is not other:
-                shared[one, other] = layout.offsets[one.name] - layout.offsets[other.name]
-        intact = frozenset(tensor for tensor in inputs if _stays_intact(tensor, model, profile, layout))
+            elif one != other:
+                shared[one, other] = layout.offsets[one] - layout.offsets[other]
+        intact = frozenset(name for name in inputs if _stays_intact(name, model, profile, layout))
         return cls(intact, tuple(apart), shared)
+
+    @classmethod
+    def of_all(cls, builds: Sequence["IoRules"]) -> "IoRules":
+        """Return the rules that one plan must keep in order to keep those of all the builds."""
+        shared = {
+            pair: distance
+            for pair, distance in builds[0].shared.items()
+            if all(other.shared.get(pair) == distance for other in builds)
+        }
+        apart = [*builds[0].apart, *(pair for pair in builds[0].shared if pair not in shared)]
+        return cls(frozenset().union(*(each.intact for each in builds)), tuple(apart), shared)
 
     def hold_in(self, planned: "IoRules") -> bool:
         return self.intact <= planned.intact and planned.shared.items() <= self.shared.items()
 
 
-def _stays_intact(tensor: Tensor, model: Model, profile: Profile, layout: Layout) -> bool:
-    views = {tensor.name}  # A view on top of the tensor leaves the same values there.
+def _stays_intact(name: str, model: Model, profile: Profile, layout: Layout) -> bool:
+    views = {name}  # A view on top of the tensor leaves the same values there.
     for operator in model.subgraphs[0].operators:
         source = profile.viewed_input(operator)
         if source and source.name in views:
             view = operator.outputs[0].name
-            if layout.offsets.get(view) == layout.offsets[tensor.name]:
+            if layout.offsets.get(view) == layout.offsets[name]:
                 views.add(view)
-    return not any(layout.share_bytes(tensor.name, name) for name in layout.written - views)
+    return not any(layout.share_bytes(name, other) for other in layout.written - views)
 
 
 def owners(problem: Problem) -> dict[str, str]:
@@ -65,41 +80,42 @@ def kept_apart(problem: Problem, pairs: Iterable[Pair]) -> Problem:
     """Return the problem with a conflict for each pair that its lifetimes do not already keep apart."""
     owner, rows = owners(problem), problem.rows
     start, stop = problem.columns.start, problem.columns.stop
-    named = dict.fromkeys((owner[one.name], owner[other.name]) for one, other in pairs)
+    named = dict.fromkeys((owner[one], owner[other]) for one, other in pairs)
     conflicts = [(output, source) for output, source in named if stop[rows[source]] <= start[rows[output]]]
     in_place = [rule for rule in problem.in_place if (rule.output, rule.input) not in named]
     overlaps = [rule for rule in problem.overlaps if (rule.output, rule.input) not in named]
     return problem.replace(conflicts=[*problem.conflicts, *conflicts], in_place=in_place, overlaps=overlaps)
 
 
-class Build(NamedTuple):
-    """One way to build the firmware. The runtime lays the head out differently in each."""
-
-    profile: Profile
-    outside: frozenset[Tensor] = frozenset()
-    """The tensors that have a memory of their own."""
-
-    def predict(self, model: Model, offsets: Offsets) -> tuple[Layout, IoRules]:
-        layout = replay(model, self.profile, offsets, self.outside)
-        return layout, IoRules.observe(model, self.profile, layout)
+class _Stock(NamedTuple):
+    build: Build
+    layout: Layout
+    arena: int
+    io: IoRules
 
 
 class Baseline:
-    """The stock model in every build that a plan must suit. Sizes are reported for the first build."""
+    """The stock model in every build that a plan must suit. `layout` is that of the first build."""
 
-    def __init__(self, model: Model, profile: Profile) -> None:
-        builds = [Build(profile)]
-        if decoded := decoded_weights(model):
-            builds.append(Build(profile, decoded))
-        self._stock = [(build, *build.predict(model, {})) for build in builds]
-        _, self.layout, self.io = self._stock[0]
+    def __init__(self, model: Model, builds: Builds) -> None:
+        if decoded_weights(model):
+            builds += tuple(replace(build, decodes_elsewhere=True) for build in builds)
+        self.builds, self._stock = builds, []
+        for build in builds:
+            layout = build.layout(model, {})
+            io = IoRules.observe(model, build.profile, layout)
+            self._stock.append(_Stock(build, layout, build.arena(model, layout.head).size, io))
+        self.layout = self._stock[0].layout
+        self.io = IoRules.of_all([stock.io for stock in self._stock])
 
     def improved_layout(self, model: Model, offsets: Offsets, *, reuse_io: bool) -> Layout | None:
         """Return the layout that `offsets` lead to, if it saves bytes and is worse in no build."""
         layouts = []
-        for build, stock, stock_io in self._stock:
-            planned, io = build.predict(model, offsets)
-            if planned.head > stock.head or not (reuse_io or stock_io.hold_in(io)):
+        for stock in self._stock:
+            layout = stock.build.layout(model, offsets)
+            if stock.build.arena(model, layout.head).size > stock.arena:
                 return None
-            layouts.append(planned)
+            if not reuse_io and not stock.io.hold_in(IoRules.observe(model, stock.build.profile, layout)):
+                return None
+            layouts.append(layout)
         return layouts[0] if layouts[0].head < self.layout.head else None

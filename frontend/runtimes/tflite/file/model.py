@@ -63,6 +63,8 @@ class Tensor:
     is_constant: bool
     is_variable: bool
     is_handle: bool  # Made by VAR_HANDLE, whose kernel holds the value.
+    scales: int = 0  # It has this many quantisation scales: none, one, or one for each channel.
+    is_resized: bool = False  # Its shape is not the one that the file declares.
 
     @property
     def elements(self) -> int:
@@ -124,6 +126,25 @@ class Model:
     @property
     def operators(self) -> list[Operator]:
         return [operator for subgraph in self.subgraphs for operator in subgraph.operators]
+
+    @property
+    def operator_labels(self) -> dict[Operator, str]:
+        """These name each operator by its number and kind: `3 CONV_2D`, or `1.3 CONV_2D` in subgraph 1."""
+        return {
+            operator: f"{f'{index}.' if index else ''}{position} {operator.kind}"
+            for index, subgraph in enumerate(self.subgraphs)
+            for position, operator in enumerate(subgraph.operators)
+        }
+
+    @property
+    def resources(self) -> dict[Tensor, bytes]:
+        """By handle, this is the shared name that identifies the resource variable behind it."""
+        return {
+            handle: getattr(operator.flat.builtinOptions, "sharedName", None) or b""
+            for operator in self.operators
+            if operator.kind == "VAR_HANDLE"
+            for handle in operator.outputs
+        }
 
     def metadata(self, name: str) -> bytes | None:
         """The content of the last metadata entry called `name`, which is the one the runtime takes."""
@@ -275,6 +296,8 @@ def _tensor(flat: Flat, source: Flat, index: int, name: str, shape: Shape, is_ha
         is_constant=data is not None and len(data) > 0 and not source.isVariable,
         is_variable=bool(source.isVariable),
         is_handle=is_handle,
+        scales=len(scales) if (scales := getattr(source.quantization, "scale", None)) is not None else 0,
+        is_resized=list(shape) != _integers(source.shape),
     )
     if min(tensor.shape, default=0) < 0 or (tensor.in_head and tensor.width == 0):
         raise InvalidInput(

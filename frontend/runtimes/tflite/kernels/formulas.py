@@ -61,7 +61,7 @@ def _value(term: re.Match[str], operator: Operator) -> int | None:
     if term["inputs"]:
         return len(operator.inputs)
     if term["option"]:
-        value = _option(operator, term["option"])
+        value = option(operator, term["option"])
         return value if isinstance(value, int) else None
     tensor = operand(operator, term["operand"])
     if tensor is None:
@@ -72,8 +72,8 @@ def _value(term: re.Match[str], operator: Operator) -> int | None:
     return tensor.shape[int(term["axis"])] if -rank <= int(term["axis"]) < rank else None
 
 
-def _option(operator: Operator, name: str) -> Any:
-    """Options go by their names in the schema; a custom operator's are the keys of its flexbuffer."""
+def option(operator: Operator, name: str) -> Any:
+    """Look an option up by its name in the schema, or in a custom operator's flexbuffer."""
     if operator.is_builtin:
         camel_case = re.sub(r"_(.)", lambda letter: letter[1].upper(), name)
         return getattr(operator.flat.builtinOptions, camel_case, None)

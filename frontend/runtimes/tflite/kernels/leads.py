@@ -8,7 +8,7 @@ Each function returns None for a form that it does not fully understand.
 from collections.abc import Callable
 from typing import Literal
 
-from memplan.runtimes.tflite.file.model import Operator, Tensor, aligned
+from memplan.runtimes.tflite.file.model import Operator, Tensor
 from memplan.runtimes.tflite.kernels.windows import Axis, window_axes
 
 Sweep = Literal["window", "rows", "pad", "elements"]
@@ -74,6 +74,5 @@ _LEADS: dict[Sweep, Callable[[Operator, Tensor, Tensor], int | None]] = {
 
 
 def lead(sweep: Sweep, operator: Operator, source: Tensor, output: Tensor) -> int | None:
-    """The lead of `output` over `source`, aligned; None if unknown, or so long that nothing overlaps."""
-    exact = _LEADS[sweep](operator, source, output)
-    return None if exact is None or aligned(exact) >= output.size else aligned(exact)
+    """Return the lead of `output` over `source`, to the byte, or None if it is not known."""
+    return _LEADS[sweep](operator, source, output)

@@ -1,12 +1,13 @@
 """A kernel profile: the aliasing that a kernel library tolerates, and the scratch memory it asks for."""
 
 import difflib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
-from msgspec.structs import replace
 
 from memplan.common.typed_json import decode_json
 from memplan.runtimes.tflite.file.model import (
@@ -18,20 +19,32 @@ from memplan.runtimes.tflite.file.model import (
     aligned,
 )
 from memplan.runtimes.tflite.kernels import formulas, leads
+from memplan.runtimes.tflite.kernels.devices import LIBRARIES, Device
+from memplan.runtimes.tflite.kernels.library import Library
+from memplan.runtimes.tflite.kernels.persistent import Persistent
 from memplan.runtimes.tflite.kernels.rules import CUSTOM, InPlaceRule, OverlapRule, Rule, ScratchRule
 from memplan.solver.model.errors import InvalidInput
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.json"))}
-_CHOICES = ", ".join(map(repr, BUILT_IN))
 MAX_RULES = 1_000
 MAX_SCRATCH_BUFFERS = 12  # The runtime's own limit for one operator.
+_CHOICES = ", ".join(map(repr, [*BUILT_IN, *LIBRARIES]))
 _RULE_KINDS = ("views", "in_place", "overlaps", "scratch")
+_OWN_DESCRIPTION = "correct only with the kernels that this profile describes"
+
+Answer = TypeVar("Answer")
+AnyRule = TypeVar("AnyRule", bound=Rule)
 
 
-class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+def is_built_in(kernels: str | Path) -> bool:
+    return kernels in BUILT_IN or kernels in LIBRARIES
+
+
+class ProfileFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """A profile as its JSON file states it."""
+
     version: Literal[1]
     description: str = ""
-    """For a built-in profile, this is the summary's warning about which kernels a plan is right for."""
     base: str | None = "any"
     """Its rules hold too, except where this profile has rules of that kind for the same operator."""
     views: tuple[Rule, ...] = ()
@@ -40,15 +53,40 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=T
     scratch: tuple[ScratchRule, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.base is not None and self.base not in BUILT_IN:
+        if self.base is not None and not is_built_in(self.base):
             raise ValueError(f"The base {self.base!r} is no built-in profile. Write {_CHOICES} or null")
         if sum(len(getattr(self, kind)) for kind in _RULE_KINDS) > MAX_RULES:
             raise ValueError(f"The profile has more than the limit of {MAX_RULES:,} rules")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """Answers for any operator what its kernel tolerates and asks for, from rules and from a library."""
+
+    name: str = ""
+    """This is a built-in profile's name, or the path of a file."""
+    description: str = ""
+    """The summary prints this, to say which kernels a plan is right for."""
+    views: tuple[Rule, ...] = ()
+    in_place: tuple[InPlaceRule, ...] = ()
+    overlaps: tuple[OverlapRule, ...] = ()
+    scratch: tuple[ScratchRule, ...] = ()
+    library: Library | None = None
+    """It corrects the rules for a device. Without one, they stand for a 64-bit host."""
+    own_scratch: frozenset[str] = frozenset()
+    """For these operators a user's file gives the scratch sizes, and the library is not asked."""
+    is_reference: bool = False
+    """If so, a device runs the reference kernels, and not its usual library."""
 
     @property
     def operators(self) -> set[str]:
         """The names that its rules use."""
         return {name for kind in _RULE_KINDS for rule in getattr(self, kind) for name in rule.operators}
+
+    def on(self, device: Device, *, arm_compiler: bool = False) -> "Profile":
+        """Return the profile for a device, whose usual library stands in if the profile names none."""
+        library = self.library or (Library() if self.is_reference else device.library)
+        return replace(self, library=replace(library, arm_compiler=arm_compiler))
 
     def without_aliasing(self) -> "Profile":
         return replace(self, views=(), in_place=(), overlaps=())
@@ -81,19 +119,48 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=T
         for rule in self.overlaps:
             for source, output in _pairs(operator) if rule.matches(operator) else ():
                 lead = leads.lead(rule.sweep, operator, source, output)
-                return None if lead is None else (source, lead)
+                if lead is not None and self.library:
+                    lead = _if_well_formed(self.library.lead, operator, source, output, lead)
+                return None if lead is None or aligned(lead) >= output.size else (source, aligned(lead))
         return None
 
     def scratch_sizes(self, operator: Operator) -> list[int]:
         """The buffers that the kernel asks for, each rounded as the runtime does."""
-        rules = [rule for rule in self.scratch if rule.matches(operator)]
-        sizes = [_evaluate(size, operator) for rule in rules for size in rule.sizes]
+        return [aligned(size) for size in self.scratch_requests(operator) if size]
+
+    def scratch_requests(self, operator: Operator) -> list[int]:
+        """Return the sizes as the kernel states them. An empty buffer still takes room in the tail."""
+        sizes = None
+        if self.library and operator.kind not in self.own_scratch:
+            sizes = _if_well_formed(self.library.scratch, operator)
+        if sizes is None:
+            rules = [rule for rule in self.scratch if rule.matches(operator)]
+            sizes = [_evaluate(size, operator) for rule in rules for size in rule.sizes]
         if len(sizes) > MAX_SCRATCH_BUFFERS or sum(sizes) > MAX_ARENA_BYTES:
             raise InvalidInput(
                 f"the kernel profile gives a {operator.kind!r} operator {len(sizes)} scratch buffers of "
                 f"{sum(sizes):,} bytes in all. TFLite Micro allows {MAX_SCRATCH_BUFFERS}, and 2 GiB."
             )
-        return [aligned(size) for size in sizes if size]
+        return sizes
+
+    def persistent(self, operator: Operator) -> Persistent | None:
+        """Return what the kernel keeps in the tail on a device, or None if that is not known."""
+        library = self.library or Library()
+        if _if_well_formed(lambda: library.scratch(operator) or []) is None:
+            return None  # Its scratch sizes are not known either, and the user must hear of that.
+        return _if_well_formed(library.persistent, operator)
+
+    def fault(self, operator: Operator) -> str | None:
+        """Say what the kernel gets wrong on this operator, with or without a plan."""
+        return _if_well_formed(self.library.fault, operator) if self.library else None
+
+
+def _if_well_formed(ask: Callable[..., Answer | None], *arguments: object) -> Answer | None:
+    """Ask a library about an operator. It has no answer if the operands or options make no sense."""
+    try:
+        return ask(*arguments)
+    except (IndexError, TypeError, ValueError, ZeroDivisionError):
+        return None
 
 
 def _evaluate(size: str | int, operator: Operator) -> int:
@@ -119,18 +186,26 @@ def _converts_safely(rule: Rule, source: Tensor, output: Tensor) -> bool:
     return source.type == output.type or ("output0" in rule.when and output.width <= source.width)
 
 
-def load_profile(kernels: str | Path) -> Profile:
-    """Return the built-in profile called `kernels`, or else the one in the JSON file at that path."""
-    if kernels in BUILT_IN:
-        return _built_in(str(kernels))
-    if not Path(kernels).exists():
+def load_profile(kernels: str | Path | None = None, device: Device | None = None) -> Profile:
+    """Return the built-in profile called `kernels`, or else the one in the JSON file at that path.
+
+    The default is the device's usual library or, without a device, "any".
+    """
+    if kernels is None:
+        kernels = device.library.name if device else "any"
+    if is_built_in(kernels):
+        profile = _built_in(str(kernels))
+    elif Path(kernels).exists():
+        file = decode_json(Path(kernels), ProfileFile)
+        profile = replace(_with_base(file, str(kernels), _OWN_DESCRIPTION), own_scratch=_named(file.scratch))
+    else:
         raise InvalidInput(
             f"{str(kernels)!r} is not a kernel profile. Give {_CHOICES} or the path of a JSON file."
         )
-    return _with_base(decode_json(Path(kernels), Profile))
+    return profile.on(device) if device else profile
 
 
-def check_operator_names(profile: Profile, kernels: str | Path, model: Model) -> None:
+def check_operator_names(profile: Profile, model: Model) -> None:
     """Refuse a name that stands for no known operator, because its rule would be lost without a word."""
     known = {*BUILTIN_OPERATORS.values(), *(operator.kind for operator in model.operators)}
     known.update(*(_built_in(name).operators for name in BUILT_IN))
@@ -139,25 +214,33 @@ def check_operator_names(profile: Profile, kernels: str | Path, model: Model) ->
             close = difflib.get_close_matches(kind.upper()[:100], sorted(known), n=1)
             guess = f" Did you mean {close[0]!r}?" if close else ""
             raise InvalidInput(
-                f"the kernel profile {kernels} names {kind!r}, which is neither a builtin operator nor in "
-                f"this model.{guess} For a custom operator of other models, write {CUSTOM + kind!r}."
+                f"the kernel profile {profile.name} names {kind!r}, which is neither a builtin operator "
+                f"nor in this model.{guess} For a custom operator of other models, write {CUSTOM + kind!r}."
             )
 
 
 @cache
 def _built_in(name: str) -> Profile:
-    return _with_base(decode_json(BUILT_IN[name], Profile))
+    if name in BUILT_IN:
+        file = decode_json(BUILT_IN[name], ProfileFile)
+        profile = _with_base(file, name, file.description)
+        return replace(profile, is_reference=True) if name == "reference" else profile
+    library = LIBRARIES[name]
+    return replace(_built_in(library.rules), name=name, description=library.description, library=library)
 
 
-def _with_base(profile: Profile) -> Profile:
-    if profile.base is None:
-        return profile
-    base = _built_in(profile.base)
-    inherited = {kind: _inherit(getattr(profile, kind), getattr(base, kind)) for kind in _RULE_KINDS}
-    return replace(profile, base=None, **inherited)
+def _with_base(file: ProfileFile, name: str, description: str) -> Profile:
+    base = Profile() if file.base is None else _built_in(file.base)
+    views, in_place, overlaps, scratch = (_inherit(getattr(file, k), getattr(base, k)) for k in _RULE_KINDS)
+    named = replace(base, name=name, description=description)
+    return replace(named, views=views, in_place=in_place, overlaps=overlaps, scratch=scratch)
 
 
-def _inherit(own: tuple[Rule, ...], base: tuple[Rule, ...]) -> tuple[Rule, ...]:
-    named = {kind for rule in own for kind in rule.operators}
-    named |= {kind.removeprefix(CUSTOM) for kind in named} - set(BUILTIN_OPERATORS.values())
-    return own + tuple(replace(rule, operators=rule.operators - named) for rule in base)
+def _named(rules: tuple[Rule, ...]) -> frozenset[str]:
+    named = {kind for rule in rules for kind in rule.operators}
+    return frozenset(named | {kind.removeprefix(CUSTOM) for kind in named} - set(BUILTIN_OPERATORS.values()))
+
+
+def _inherit(own: tuple[AnyRule, ...], base: tuple[AnyRule, ...]) -> tuple[AnyRule, ...]:
+    named = _named(own)
+    return own + tuple(msgspec.structs.replace(rule, operators=rule.operators - named) for rule in base)

@@ -1,0 +1,84 @@
+"""Lists the ways in which the firmware may be built. The runtime lays the arena out differently in each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeAlias
+
+from memplan.runtimes.tflite.arena.greedy import Layout, decoded_weights, replay
+from memplan.runtimes.tflite.arena.tail import Arena, overhead, resource_table_size
+from memplan.runtimes.tflite.file.model import Model
+from memplan.runtimes.tflite.file.offline_plan import Offsets
+from memplan.runtimes.tflite.kernels.devices import DEVICES, Device, find_device
+from memplan.runtimes.tflite.kernels.profile import Profile, load_profile
+
+Kernels: TypeAlias = str | Path | None
+"""A built-in profile's name, or a file. None means the device's usual library or, without a device, "any"."""
+
+
+@dataclass(frozen=True)
+class Build:
+    """One way to build the firmware."""
+
+    profile: Profile
+    devices: tuple[Device, ...] = ()
+    """These all get the same arena. The host, which has no tail that we predict, has none."""
+    arm_compiler: bool = False
+    decodes_elsewhere: bool = False
+    """If so, the outputs of DECODE have a memory of their own."""
+
+    def layout(self, model: Model, offsets: Offsets) -> Layout:
+        return replay(model, self.profile, offsets, decoded_weights(model) if self.decodes_elsewhere else ())
+
+    def arena(self, model: Model, head: int) -> Arena:
+        if not self.devices:
+            return Arena(head, tail=0, floor=0)
+        return overhead(model, self.profile, self.devices[0]).arena(head)
+
+
+Builds: TypeAlias = tuple[Build, ...]
+"""A plan must suit all of these builds. It is made for the first, whose head is the one reported."""
+
+
+def builds_for(kernels: Kernels, device: str | None) -> Builds:
+    """Return the builds for a device or, without one, those for the host and for every built-in device."""
+    if device is not None:
+        named = find_device(device)
+        profile = load_profile(kernels, named)
+        by_gcc, by_arm = Build(profile, (named,)), Build(profile.on(named, arm_compiler=True), (named,), True)
+        return (by_gcc, by_arm) if named.is_arm else (by_gcc,)
+    profile = load_profile(kernels)
+    # A user's file describes a library of its own, so the devices' usual ones do not come into it.
+    general = profile if profile.name == "any" else replace(profile, is_reference=True)
+    alike: dict[object, list[Device]] = {}
+    for each in DEVICES.values():
+        alike.setdefault((general.on(each).library, each.is_arm), []).append(each)
+    return Build(profile), *(Build(general.on(group[0]), tuple(group)) for group in alike.values())
+
+
+def device_arenas(model: Model, builds: Builds, offsets: Offsets) -> Mapping[str, Arena]:
+    """Return the arena on each device of the builds, by its name, as GCC compiles the firmware."""
+    arenas: dict[str, Arena] = {}
+    for build in builds:
+        if build.devices and not build.arm_compiler:
+            arena = build.arena(model, build.layout(model, offsets).head)
+            arenas |= {device.name: arena for device in build.devices}
+    return arenas
+
+
+def arm_compiler_arena(model: Model, builds: Builds, offsets: Offsets) -> int | None:
+    """Return the size of the arena under Arm Compiler 6, if that is one of the builds."""
+    by_arm = next((build for build in builds if build.arm_compiler), None)
+    return by_arm.arena(model, by_arm.layout(model, offsets).head).size if by_arm else None
+
+
+def warnings_about(model: Model, builds: Builds) -> tuple[str, ...]:
+    """Say which operators the first build's kernels may get wrong, and what the arena leaves out."""
+    affected: dict[str, list[str]] = {}
+    for operator, label in model.operator_labels.items():
+        if fault := builds[0].profile.fault(operator):
+            affected.setdefault(fault, []).append(label)
+    warnings = [f"operator {', '.join(labels)}: {fault}" for fault, labels in affected.items()]
+    if table := resource_table_size(model):
+        warnings.append(f"add {table:,} bytes if you create MicroResourceVariables in this same arena")
+    return tuple(warnings)
