@@ -74,7 +74,7 @@ INPUTS = (
         "TFLite",
         (".tflite",),
         "memplan.runtimes.tflite",
-        options=("device", "kernels"),
+        options=("device", "kernels", "keep", "tie"),
         may_hold_plan=True,
         adapter="tflite",
         adapter_options=("no_reorder", "reuse_io", "verify"),

@@ -25,6 +25,10 @@ LAYERS = {
     "memplan.solver": (
         "model verifier tuning budget reduction search cpsat placement infeasibility assignment methods solve"
     ),
+    "memplan.runtimes.tflite": (
+        "file kernels arena lowering labels capacity loading host placement rewrites checking planning "
+        "summary example"
+    ),
 }
 
 SOURCES = {

@@ -98,6 +98,8 @@ def _plan_as_given(request: Request, capacity: int | None) -> Outcome:
 
 def check(path: Path, reading: Reading) -> dict[str, str]:
     """Check the plan that the model holds, and return the rows of the summary."""
+    if reading.keep or reading.tie:
+        raise InvalidInput("--keep and --tie are for planning, or for a plan file. Leave them out.")
     kernels, device = target_of(path, reading.kernels, reading.device)
     head = format_bytes(tflite.check_model(path, kernels=kernels, device=device).peak)
     with open_with_builds(path, kernels, device) as (model, builds):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from memplan.runtimes.tflite.arena.boundary import with_outputs
 from memplan.runtimes.tflite.arena.builds import Kernels, device_arenas
 from memplan.runtimes.tflite.arena.greedy import as_older_runtimes_read, must_be_left_to_runtime, replay
 from memplan.runtimes.tflite.arena.tail import Arena
@@ -155,6 +156,8 @@ def verify_model(original: Source, planned: Source) -> Verification:
         offsets = read_offsets(rewritten)
     with open_model(original) as model:
         refuse_vendor_plan(model, "So it cannot be run without that plan.")
+        kept = rewritten.subgraphs[0].outputs[len(model.subgraphs[0].outputs) :]
+        model = with_outputs(model, [tensor.name for tensor in kept])
         ends = [offset + tensor.size for tensor, offset in offsets.items() if tensor.in_head]
         head = max([replay(model, load_profile("any"), {}).head, *ends])
         state = sum(tensor.size for tensor in model.tensors if tensor.is_variable)

@@ -1,6 +1,6 @@
 """Lowers a model into the IR, whose liveness analysis gives the problem."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from memplan import ir
 from memplan.runtimes.tflite.arena.compatibility import IoRules
@@ -28,15 +28,15 @@ def to_program(
     *,
     layout: Layout | None = None,
     io: IoRules | None = None,
-    merge_scratch: bool = False,
+    room_for: Sequence[Profile] = (),
 ) -> ir.Program:
     """One function for each subgraph, each instruction tagged with its operator's position.
 
     Given a `layout`, only the tensors that it puts on top of their source are views.
     Given `io`, its intact inputs live to the end, and no output is a view of an input or of another output.
-    `merge_scratch` makes one buffer of each operator's scratch.
+    Given `room_for`, each operator has one scratch buffer, large enough for each of those profiles.
     """
-    return _Lowering(model, profile, layout, io, merge_scratch).program()
+    return _Lowering(model, profile, layout, io, room_for).program()
 
 
 def to_problem(program: ir.Program) -> Problem:
@@ -63,9 +63,14 @@ def _names(tensors: Iterable[Tensor | Scratch]) -> list[str]:
 
 class _Lowering:
     def __init__(
-        self, model: Model, profile: Profile, layout: Layout | None, io: IoRules | None, merge_scratch: bool
+        self,
+        model: Model,
+        profile: Profile,
+        layout: Layout | None,
+        io: IoRules | None,
+        room_for: Sequence[Profile],
     ) -> None:
-        self._model, self._profile, self._layout, self._merge_scratch = model, profile, layout, merge_scratch
+        self._model, self._profile, self._layout, self._room_for = model, profile, layout, room_for
         self._builder = ir.Builder(alignment=ALIGNMENT)
         self._unaliased = must_be_left_to_runtime(model) if layout else left_to_runtime(model)
         main = model.subgraphs[0]
@@ -137,8 +142,10 @@ class _Lowering:
         if subgraph not in self._reached:
             return []  # The runtime gives them no place.
         buffers = scratch_buffers(self._model, self._profile, subgraph, position)
-        if buffers and self._merge_scratch:
-            buffers = [Scratch(buffers[0].name, sum(buffer.size for buffer in buffers))]
+        if self._room_for:
+            asked = (scratch_buffers(self._model, profile, subgraph, position) for profile in self._room_for)
+            merged = [Scratch(each[0].name, sum(buffer.size for buffer in each)) for each in asked if each]
+            buffers = [max(merged, key=lambda buffer: buffer.size)] if merged else []
         for buffer in buffers:
             self._builder.tensor(buffer.name, _bytes(buffer.size))
         return buffers

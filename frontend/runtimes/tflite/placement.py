@@ -1,14 +1,15 @@
 """Finds offsets for one variant of a model, and tests them as the runtime would."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from memplan.heuristics.arrays import NONE
+from memplan.runtimes.tflite.arena.boundary import tied
 from memplan.runtimes.tflite.arena.compatibility import Baseline, IoRules, kept_apart, owners
 from memplan.runtimes.tflite.arena.greedy import Layout, decoded_weights, left_to_runtime
 from memplan.runtimes.tflite.file.model import Model, aligned
@@ -34,13 +35,24 @@ class Variant:
     """The part of `profile` that this variant uses."""
     io: IoRules | None
     """What must stay true of the inputs and outputs. None gives that up."""
+    ties: Mapping[str, str] = field(default_factory=dict)
+    """Each of these outputs lies on its input. If that cannot be, `problem` raises `CannotTie`."""
+
+    @cached_property
+    def untied(self) -> Problem:
+        """This shows all the aliasing that the variant relies on, for a tie may stand in for some of it."""
+        return self._lower(room_for=())
 
     @cached_property
     def problem(self) -> Problem:
-        return self.lower(merge_scratch=False)
+        return tied(self.untied, self.model, self.ties)
 
-    def lower(self, *, merge_scratch: bool) -> Problem:
-        problem = to_problem(to_program(self.model, self.allowed, io=self.io, merge_scratch=merge_scratch))
+    def with_room_for(self, profiles: Sequence[Profile]) -> Problem:
+        """Return the problem with one scratch buffer for each operator, large enough for every profile."""
+        return tied(self._lower(room_for=profiles), self.model, self.ties)
+
+    def _lower(self, room_for: Sequence[Profile]) -> Problem:
+        problem = to_problem(to_program(self.model, self.allowed, io=self.io, room_for=room_for))
         return kept_apart(problem, self.io.apart) if self.io else problem
 
 
@@ -56,7 +68,7 @@ def solve_variant(variant: Variant, baseline: Baseline, solve: Solve, *, or_stoc
         if best and best.head <= solved.peak:
             break
     engine = solved.engine
-    if best is None and or_stock:
+    if best is None and or_stock and not baseline.boundary:
         best, engine = baseline.layout, "TFLite Micro's greedy"
     capacity = solved.problem.pools[0].capacity
     if best is None or (capacity is not None and best.head > capacity):
@@ -79,7 +91,7 @@ def file_offsets(model: Model, plan: Plan) -> Offsets:
 def _proposals(variant: Variant, baseline: Baseline, solve: Solve, solved: Plan) -> Iterator[Plan]:
     """Yield the solved plan, and then plans of other problems that the runtime is less likely to spoil."""
     yield solved
-    if solved.peak >= baseline.layout.head:
+    if solved.peak >= baseline.layout.head and not baseline.boundary:
         return
     for problem in _fallback_problems(variant, baseline):
         with suppress(Infeasible, Undecided):
@@ -93,10 +105,10 @@ def _fallback_problems(variant: Variant, baseline: Baseline) -> Iterator[Problem
     if shared:
         yield kept_apart(variant.problem, shared)
     # First fit may miss the holes left for scratch. It cannot miss one hole for all of an operator's.
-    merged = variant.lower(merge_scratch=True)
+    merged = variant.with_room_for([variant.profile])
     if len(merged) < len(variant.problem):
         yield kept_apart(merged, shared)
-    if shared:
+    if shared and not variant.ties:
         owner, pins = owners(merged), np.full(len(merged), NONE)
         for name in {name for pair in shared for name in pair}:
             pins[merged.rows[owner[name]]] = baseline.layout.offsets[name]
@@ -106,6 +118,14 @@ def _fallback_problems(variant: Variant, baseline: Baseline) -> Iterator[Problem
         sizes = merged.size.copy()
         sizes[decoded] = 0
         yield kept_apart(merged.replace(size=sizes), shared)
+    # Other builds ask for other scratch buffers. Holes for one of them may be enough, or else for all.
+    others = [build.profile for build in baseline.builds[1:] if not build.decodes_elsewhere]
+    tried = [merged.size.tolist()]
+    for profiles in (*([other] for other in others), others):
+        roomy = variant.with_room_for([variant.profile, *profiles])
+        if roomy.size.tolist() not in tried:
+            tried.append(roomy.size.tolist())
+            yield kept_apart(roomy, shared)
 
 
 def _with_intact_inputs_on_top(variant: Variant, plan: Plan) -> Offsets:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias
 
+from memplan.runtimes.tflite.arena.boundary import Boundary, CannotTie, with_outputs
 from memplan.runtimes.tflite.arena.builds import (
     Builds,
     Kernels,
@@ -26,8 +27,8 @@ from memplan.runtimes.tflite.file.offline_plan import (
 )
 from memplan.runtimes.tflite.file.unknown_fields import refuse_unknown_fields
 from memplan.runtimes.tflite.kernels.profile import is_built_in
+from memplan.runtimes.tflite.labels import labelled
 from memplan.runtimes.tflite.loading import Source, open_with_builds
-from memplan.runtimes.tflite.lowering import to_problem, to_program
 from memplan.runtimes.tflite.placement import Solve, Variant, file_offsets, solve_variant
 from memplan.runtimes.tflite.rewrites.reorder import reordered
 from memplan.runtimes.variants import Choice, best_variant, may_beat
@@ -69,6 +70,10 @@ class PlannedModel:
     """These say which operators the device's kernels may get wrong, and what `arena` leaves out."""
     float_input_bytes: int
     """The float inputs that the model itself quantises take this much."""
+    kept: Mapping[str, int]
+    """Each kept tensor is the model's output at this position."""
+    ties: Mapping[str, str]
+    """Each of these outputs lies on its input."""
 
     @property
     def arena(self) -> int:
@@ -115,11 +120,20 @@ TECHNIQUES: tuple[Technique, ...] = (
 )
 
 
-def read_problem(path: Source, *, kernels: Kernels = None, device: str | None = None) -> Problem:
+def read_problem(
+    path: Source,
+    *,
+    kernels: Kernels = None,
+    device: str | None = None,
+    keep: Iterable[str] = (),
+    tie: Mapping[str, str] | None = None,
+) -> Problem:
     """The problem of the model as it stands, scratch buffers included."""
     with open_with_builds(path, kernels, device) as (model, builds):
         refuse_vendor_plan(model, _KEEP_VENDOR_PLAN)
-        return to_problem(to_program(model, builds[0].profile))
+        boundary, profile = Boundary.resolve(model, keep, tie), builds[0].profile
+        variant = Variant(with_outputs(model, boundary.kept), profile, profile, None, boundary.ties)
+        return labelled(variant.problem, model)
 
 
 def stock_head(source: Source, *, kernels: Kernels = None, device: str | None = None) -> int:
@@ -134,6 +148,8 @@ def plan_model(
     device: str | None = None,
     kernels: Kernels = None,
     capacity: int | None = None,
+    keep: Iterable[str] = (),
+    tie: Mapping[str, str] | None = None,
     reorder: bool = True,
     reuse_io: bool = False,
     solve: Solve = default_solve,
@@ -143,14 +159,19 @@ def plan_model(
     `device` is a processor such as "cortex-m4". Without one, the plan holds on every kernel library.
     `kernels` is a built-in profile's name or the path of a profile, in place of the device's usual library.
     `capacity` limits the whole arena, on the device or else on every built-in one.
+    `keep` names tensors that stay intact, as further outputs. `tie` gives the input that an output lies on.
     `reuse_io` lets the plan overwrite any input, and put any output on any input.
     `solve` gets the problem of each technique that may win.
     """
     with open_with_builds(source, kernels, device) as (model, builds):
         refuse_vendor_plan(model, _KEEP_VENDOR_PLAN)
-        baseline, profile = Baseline(model, builds), builds[0].profile
+        boundary, profile = Boundary.resolve(model, keep, tie), builds[0].profile
+        baseline = Baseline(model, builds, boundary)
         techniques = [(name, apply) for name, apply in TECHNIQUES if reorder or apply is not _reorder]
-        given = Variant(model, profile, profile.without_aliasing(), None if reuse_io else baseline.io)
+        io = None if reuse_io else baseline.io
+        given = Variant(
+            with_outputs(model, boundary.kept), profile, profile.without_aliasing(), io, boundary.ties
+        )
         by_technique = _variants(given, techniques)
         variants = list(by_technique.values())
         winner, plans = _choose(variants, baseline, solve)
@@ -159,7 +180,7 @@ def plan_model(
             raise InvalidInput(
                 f"the model needs a head of {plan.peak:,} bytes; TFLite Micro's limit is 2 GiB."
             )
-        offsets = file_offsets(variant.model, plan) if plan.peak < baseline.layout.head else None
+        offsets = file_offsets(variant.model, plan) if boundary or plan.peak < baseline.layout.head else None
         arenas = device_arenas(variant.model, builds, offsets or {})
         if capacity is not None:
             require_fit(arenas, capacity, lambda name: _least_head(variants[-1], builds, name, solve))
@@ -173,12 +194,12 @@ def plan_model(
             io_cost = _saving(list(reusing.values()), baseline, solve, plan.peak)
         return PlannedModel(
             data=data,
-            plan=plan,
+            plan=replace(plan, problem=labelled(plan.problem, variant.model)),
             head=plan.peak,
             stock_head=baseline.layout.head,
             savings=_savings(by_technique, plans, baseline.layout.head),
             kernels=needed,
-            reordered=variant.model is not model,
+            reordered=variant.model is not given.model,
             unchanged=data == model.data,
             io_cost=io_cost,
             device=named_device,
@@ -186,6 +207,8 @@ def plan_model(
             stock_arenas=device_arenas(model, builds, {}),
             arm_compiler_arena=arm_compiler_arena(variant.model, builds, offsets or {}),
             warnings=warnings_about(model, builds),
+            kept=_output_positions(variant.model, boundary.kept),
+            ties=boundary.ties,
             float_input_bytes=_float_input_bytes(model),
         )
 
@@ -193,6 +216,11 @@ def plan_model(
 def _recorded(kernels: str) -> str:
     """Name a profile for the model's metadata, where the folders of the user's machine do not belong."""
     return kernels if is_built_in(kernels) else f"file {Path(kernels).name}"
+
+
+def _output_positions(model: Model, names: Iterable[str]) -> dict[str, int]:
+    outputs = [tensor.name for tensor in model.subgraphs[0].outputs]
+    return {name: outputs.index(name) for name in names}
 
 
 def _float_input_bytes(model: Model) -> int:
@@ -206,7 +234,7 @@ def _float_input_bytes(model: Model) -> int:
 def _least_head(strongest: Variant, builds: Builds, device: str, solve: Solve) -> int:
     """Return a head that no plan gets below on the device of that name."""
     profile = next(build.profile for build in builds if device in (each.name for each in build.devices))
-    return solve(replace(strongest, profile=profile, allowed=profile).problem).lower_bound
+    return solve(replace(strongest, profile=profile, allowed=profile).untied).lower_bound
 
 
 def _variants(given: Variant, techniques: Iterable[Technique]) -> dict[str, Variant]:
@@ -218,11 +246,25 @@ def _variants(given: Variant, techniques: Iterable[Technique]) -> dict[str, Vari
             variant = changed
             if variant.model is not previous.model or _aliasing(variant) != _aliasing(previous):
                 variants[name] = variant
-    return variants
+    return _able_to_tie(variants) if given.ties else variants
+
+
+def _able_to_tie(variants: dict[str, Variant]) -> dict[str, Variant]:
+    """Drop the variants in which a tied input outlives its output's start. Say why if that is all of them."""
+    able, refusals = {}, []
+    for name, variant in variants.items():
+        try:
+            _ = variant.problem
+            able[name] = variant
+        except CannotTie as refusal:
+            refusals.append(refusal)
+    if not able:
+        raise refusals[0]
+    return able
 
 
 def _aliasing(variant: Variant) -> tuple[Sequence[object], ...]:
-    return variant.problem.views, variant.problem.in_place, variant.problem.overlaps
+    return variant.untied.views, variant.untied.in_place, variant.untied.overlaps
 
 
 def _choose(variants: list[Variant], baseline: Baseline, solve: Solve) -> Choice:

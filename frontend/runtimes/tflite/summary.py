@@ -7,6 +7,7 @@ from memplan.runtimes.tflite.arena.tail import Arena
 from memplan.runtimes.tflite.checking import Verification
 from memplan.runtimes.tflite.kernels.profile import load_profile
 from memplan.runtimes.tflite.planning import PlannedModel
+from memplan.solver.model.labels import shortened
 from memplan.solver.model.units import format_bytes
 
 
@@ -73,10 +74,18 @@ def planned_rows(planned: PlannedModel) -> dict[str, str]:
     """Give the parts of the arena, and the kernels that the plan needs."""
     rows = head_rows(planned.head, planned.stock_head, planned.device) | tail_rows(planned.arenas)
     rows |= profile_rows(planned.kernels)
-    if planned.head == planned.stock_head:
+    if planned.kept:
+        rows["Kept"] = "\n".join(f"{_short(name)} is output {at}" for name, at in planned.kept.items())
+    if planned.ties:
+        rows["Tied"] = "\n".join(f"{_short(a)} lies on {_short(b)}" for a, b in planned.ties.items())
+    if planned.head == planned.stock_head and not (planned.kept or planned.ties):
         fate = "is unchanged" if planned.unchanged else "loses the plan that it held"
         rows["Model"] = f"no plan saves anything, so the model {fate}"
     return rows
+
+
+def _short(name: str) -> str:
+    return repr(shortened(name, 60))
 
 
 def head_rows(head: int, stock: int, device: str | None) -> dict[str, str]:

@@ -1,10 +1,11 @@
 """Holds a plan to the rule that firmware which works with the stock model works with the planned one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import NamedTuple, TypeAlias
 
+from memplan.runtimes.tflite.arena.boundary import Boundary
 from memplan.runtimes.tflite.arena.builds import Build, Builds
 from memplan.runtimes.tflite.arena.greedy import Layout, decoded_weights
 from memplan.runtimes.tflite.file.model import Model
@@ -57,7 +58,18 @@ class IoRules:
         return cls(frozenset().union(*(each.intact for each in builds)), tuple(apart), shared)
 
     def hold_in(self, planned: "IoRules") -> bool:
-        return self.intact <= planned.intact and planned.shared.items() <= self.shared.items()
+        """Tell whether the rules are true of another layout, which may have further outputs."""
+        moved = any(planned.shared.get(pair, distance) != distance for pair, distance in self.shared.items())
+        return self.intact <= planned.intact and planned.shared.keys().isdisjoint(self.apart) and not moved
+
+    def with_ties(self, ties: Mapping[str, str]) -> "IoRules":
+        """Return the rules that remain when each output of `ties` lies on its input, and on no other."""
+        tied = {*ties, *ties.values()}
+        shared = {pair: distance for pair, distance in self.shared.items() if tied.isdisjoint(pair)}
+        apart = [
+            pair for pair in (*self.apart, *self.shared) if pair not in shared and pair not in ties.items()
+        ]
+        return IoRules(self.intact - tied, tuple(apart), shared)
 
 
 def _stays_intact(name: str, model: Model, profile: Profile, layout: Layout) -> bool:
@@ -95,15 +107,19 @@ class _Stock(NamedTuple):
 
 
 class Baseline:
-    """The stock model in every build that a plan must suit. `layout` is that of the first build."""
+    """The stock model in every build that a plan must suit. `layout` is that of the first build.
 
-    def __init__(self, model: Model, builds: Builds) -> None:
+    What a `boundary` asks for is worth its price, so with one a plan may need more than stock.
+    """
+
+    def __init__(self, model: Model, builds: Builds, boundary: Boundary | None = None) -> None:
+        self.boundary = boundary or Boundary()
         if decoded_weights(model):
             builds += tuple(replace(build, decodes_elsewhere=True) for build in builds)
         self.builds, self._stock = builds, []
         for build in builds:
             layout = build.layout(model, {})
-            io = IoRules.observe(model, build.profile, layout)
+            io = IoRules.observe(model, build.profile, layout).with_ties(self.boundary.ties)
             self._stock.append(_Stock(build, layout, build.arena(model, layout.head).size, io))
         self.layout = self._stock[0].layout
         self.io = IoRules.of_all([stock.io for stock in self._stock])
@@ -113,9 +129,9 @@ class Baseline:
         layouts = []
         for stock in self._stock:
             layout = stock.build.layout(model, offsets)
-            if stock.build.arena(model, layout.head).size > stock.arena:
+            if not self.boundary and stock.build.arena(model, layout.head).size > stock.arena:
                 return None
             if not reuse_io and not stock.io.hold_in(IoRules.observe(model, stock.build.profile, layout)):
                 return None
             layouts.append(layout)
-        return layouts[0] if layouts[0].head < self.layout.head else None
+        return layouts[0] if self.boundary or layouts[0].head < self.layout.head else None

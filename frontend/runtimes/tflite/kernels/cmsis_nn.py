@@ -59,8 +59,13 @@ class CmsisNn(Library):
     def lead(self, operator: Operator, source: Tensor, output: Tensor, reference: int) -> int | None:
         if operator.kind not in _SWEEPING or source.type not in QUANTISED:
             return reference
-        if source.type == "int16" or (operator.weights and operator.weights.type == "int4"):
+        operand_types = [tensor.type for tensor in operator.given_inputs]
+        if "int4" in operand_types or operand_types == ["int16", "int8", "int32"]:
             return None  # These kernels have not been run with an overlap.
+        if source.type == "int16":
+            return reference
+        if self.fault(operator):
+            return None
         if operator.kind in _CONVOLUTIONS:
             return self._convolution_lead(Convolution.of(operator), reference)
         if operator.kind == "FULLY_CONNECTED" and _is_pointwise_dense(operator):
@@ -88,6 +93,11 @@ class CmsisNn(Library):
     def fault(self, operator: Operator) -> str | None:
         if operator.kind in _CONVOLUTIONS and _data_type(operator) == "int8":
             shape = Convolution.of(operator)
+            if self._has_unsure_scratch(shape):
+                return (
+                    "TFLite Micro may give CMSIS-NN's Helium kernel too little scratch for a 1xN depthwise "
+                    "filter on one channel, with or without a plan. Export this layer as a CONV_2D."
+                )
             if self._kernel(shape) == "1xN" and shape.columns.stride > 1:
                 return (
                     "CMSIS-NN's Helium kernel for 1xN filters is wrong on many strided shapes, with or "
@@ -117,6 +127,11 @@ class CmsisNn(Library):
         threshold = 8 if self.arm_compiler else 1
         return self.path == "helium" and depthwise.channels == 1 and depthwise.output_channels > threshold
 
+    def _has_unsure_scratch(self, shape: Convolution) -> bool:
+        """Tell whether the size depends on the stride, which TFLite Micro leaves unset here."""
+        is_1xn = shape.rows.inputs == shape.rows.taps == shape.columns.dilation == 1 < shape.columns.taps
+        return shape.is_depthwise and self._runs_as_convolution(shape) and is_1xn
+
     def _convolution_scratch(self, operator: Operator) -> int:
         shape = Convolution.of(operator)
         window, helium = shape.taps * shape.channels, self.path == "helium"
@@ -134,7 +149,8 @@ class CmsisNn(Library):
             case "general":
                 return self._window_copies(window)
             case "1xN":
-                return _padded_edges(shape) or self._window_copies(window)
+                edges = None if self._has_unsure_scratch(shape) else _padded_edges(shape)
+                return edges or self._window_copies(window)
             case "pointwise":
                 return self._pixel_copies(shape.channels)
             case "optimised":
@@ -182,8 +198,7 @@ class CmsisNn(Library):
             case "strided pointwise":
                 return self._strided_pointwise_lead(shape, reference)
             case "1xN":
-                # With a stride, that kernel reads bytes that are not its input's.
-                return reference + 3 * shape.output_channels if shape.columns.stride == 1 else None
+                return reference + 3 * shape.output_channels
             case "optimised" if self.path == "helium" and shape.channels > _HELIUM_CHANNELS:
                 return None
         return None if shape.is_grouped else reference

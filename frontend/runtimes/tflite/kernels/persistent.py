@@ -58,6 +58,7 @@ _RECORD_SIZES = by_operator(
         688: "UNIDIRECTIONAL_SEQUENCE_LSTM",
     }
 )
+OPERATORS = frozenset(_RECORD_SIZES)
 _INT8_RECORD_SIZES = {"ADD_N": 40, "CUMSUM": 36, "LOG_SOFTMAX": 28}
 _INT16_TABLE_SIZE = 2 * 513
 _EVAL_TENSOR_SIZE = 12
@@ -155,7 +156,8 @@ def _stacked_frames(operator: Operator) -> list[int]:
 def _fft_state(operator: Operator) -> list[int]:
     """Return the size of KISS FFT's state: two headers, and five complex numbers for every four samples."""
     length, complex_size = option(operator, "fft_length"), 2 * operator.outputs[0].width
-    return [276 + complex_size * (length // 2 + length // 2 * 3 // 2)]
+    is_float_inverse = operator.kind == "SignalIrfft" and operator.outputs[0].type == "float32"
+    return [(284 if is_float_inverse else 276) + complex_size * (length // 2 + length // 2 * 3 // 2)]
 
 
 _Buffers = dict[str, Callable[[Operator], list[int]]]
