@@ -3,6 +3,8 @@
 
 def printable(text: str) -> str:
     """Put `text` on one line, with control characters as escapes."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

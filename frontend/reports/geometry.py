@@ -160,7 +160,7 @@ class TimeScale:
 
     @property
     def limits(self) -> tuple[float, float]:
-        first, last = self(self.steps[[0, -1]])
+        first, last = self(self.steps[[0, -1]]).tolist()
         return first, last
 
 
