@@ -11,6 +11,7 @@ _EXPORTS = {
     "memplan.inputs": ["read", "read_plan", "write"],
     "memplan.formats.header": ["c_header"],
     "memplan.plots": ["plot", "plot_comparison", "plot_side_by_side", "plot_timeline"],
+    "memplan.reports.html": ["Report", "report"],
     "memplan.common.extras": ["MissingExtra"],
     "memplan.solver.model.buffers": ["Buffer", "Gap"],
     "memplan.solver.model.pools": ["Pool"],
@@ -52,6 +53,8 @@ if TYPE_CHECKING:
     from memplan.plots import plot_comparison as plot_comparison
     from memplan.plots import plot_side_by_side as plot_side_by_side
     from memplan.plots import plot_timeline as plot_timeline
+    from memplan.reports.html import Report as Report
+    from memplan.reports.html import report as report
     from memplan.solver.budget import Progress as Progress
     from memplan.solver.model.buffers import Buffer as Buffer
     from memplan.solver.model.buffers import Gap as Gap

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from cyclopts import Group, Parameter, Token
 
-from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.errors import MAX_STEP, MIN_STEP, InvalidInput
 from memplan.solver.model.numbers import parse_integer, parse_size
 
 Parsed = TypeVar("Parsed")
@@ -30,12 +30,29 @@ class Outputs:
     """Write the plan as .json or .csv, or the planned model as .tflite."""
     plot: OutputFile = None
     """Draw the plan as .png, .svg or .pdf."""
+    steps: Annotated[str | None, Parameter(metavar="FIRST:STOP")] = None
+    """Draw only these steps with --plot."""
+    report: OutputFile = None
+    """Write an interactive report as .html, also if the problem does not fit."""
     header: OutputFile = None
     """Write the plan as a C header."""
     emit: OutputFile = None
     """IR and ONNX: rewrite the program to need less memory, write it here, and plan that."""
     explain: bool = False
-    """Show what is live at each pool's peak."""
+    """Show what fills each pool's peak, by group."""
+
+    @property
+    def step_range(self) -> tuple[int, int] | None:
+        """These are the bounds that --steps gives. Either may be left out."""
+        if self.steps is None:
+            return None
+        first, colon, stop = self.steps.partition(":")
+        if not colon:
+            raise InvalidInput(f"--steps {self.steps!r} is no range. Write it like 100:200.")
+        return (
+            _parsed("--steps", first, parse_integer) if first else MIN_STEP,
+            _parsed("--steps", stop, parse_integer) if stop else MAX_STEP,
+        )
 
 
 @Parameter(name="*", group=Group("Rewriting a model", sort_key=4))

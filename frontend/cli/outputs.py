@@ -30,6 +30,8 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path] = (
         check_writable(path)
         if flag == "--plot":
             output_extension(path, _PICTURES)
+        if flag == "--report":
+            output_extension(path, [".html", ".htm"])
         if own_descriptor(path) == 1:
             stdout_is_output.set(True)
         identity = _identity(path)

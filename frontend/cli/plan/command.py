@@ -1,5 +1,6 @@
 """Checks the command line of `memplan plan`, plans, writes every output together, and sums up."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import memplan as mp
@@ -13,21 +14,25 @@ from memplan.common.files import is_stream, write_files
 from memplan.common.text import counted, format_seconds
 from memplan.formats.header import c_header
 from memplan.inputs import PLAN_FORMATS, input_extensions, output_extension
+from memplan.reports.subject import Subject, of_plan
 from memplan.reports.summary import proof_rows, size_rows, title
-from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.errors import Infeasible, InvalidInput, Undecided
 from memplan.solver.model.plan import Plan
 
 
 def run_plan(request: Request) -> Exit:
     _check_destinations(request)
-    outcome: Outcome = adapter_of(request.kind).plan(request)
+    outcome = _plan_or_report_failure(request)
     plan, files = outcome.plan, _files(request.outputs, outcome)
     explanation = f"\n{plan.explain()}" if request.outputs.explain else None
-    write_files(files)
 
     rows = {**outcome.headline, "Status": _status(request, plan), **size_rows(plan)}
     rows |= proof_rows(plan) | _pin_rows(request)
     rows |= {"Engine": plan.engine, "Time": format_seconds(request.seconds), **outcome.rows}
+    if request.outputs.report:
+        subject = outcome.subject() if outcome.subject else of_plan(plan)
+        files[request.outputs.report] = _report(request, replace(subject, facts=rows))
+    write_files(files)
     if files:
         rows["Wrote"] = ", ".join(map(str, files))
     show_summary(title(request.input, plan.problem), rows)
@@ -36,7 +41,26 @@ def run_plan(request: Request) -> Exit:
     return Exit.INTERRUPTED if request.interrupted else Exit.DONE
 
 
+def _plan_or_report_failure(request: Request) -> Outcome:
+    try:
+        outcome: Outcome = adapter_of(request.kind).plan(request)
+    except (Infeasible, Undecided) as error:
+        if request.outputs.report and request.failure_subject:
+            write_files({request.outputs.report: _report(request, request.failure_subject(error))})
+            show_summary(str(request.input), {"Wrote": str(request.outputs.report)})
+        raise
+    return outcome
+
+
+def _report(request: Request, subject: Subject) -> str:
+    from memplan.reports.html import render
+
+    return render(request.input.name, subject).html
+
+
 def _check_destinations(request: Request) -> None:
+    if request.outputs.step_range and not request.outputs.plot:
+        raise InvalidInput("--steps needs --plot: it limits the picture, not the plan. Leave it out.")
     output, emit, header = request.outputs.output, request.outputs.emit, request.outputs.header
     if output:
         output_extension(output, [*PLAN_FORMATS, *request.kind.outputs])
@@ -46,7 +70,13 @@ def _check_destinations(request: Request) -> None:
     if header and header.suffix.lower() in input_extensions():
         raise InvalidInput(f"{header}: --header writes C. Give a name such as plan.h, or use -o.")
     check_outputs(
-        {"-o": output, "--emit": emit, "--header": header, "--plot": request.outputs.plot},
+        {
+            "-o": output,
+            "--emit": emit,
+            "--header": header,
+            "--plot": request.outputs.plot,
+            "--report": request.outputs.report,
+        },
         [request.input, *([Path(request.reading.kernels)] if request.reading.kernels else [])],
     )
 
@@ -58,7 +88,7 @@ def _files(outputs: Outputs, outcome: Outcome) -> dict[Path, bytes | str]:
     if outputs.header:
         files[outputs.header] = c_header(plan, prefix=outputs.header.stem)
     if outputs.plot:
-        files[outputs.plot] = picture(mp.plot(plan), outputs.plot)
+        files[outputs.plot] = picture(mp.plot(plan, steps=outputs.step_range), outputs.plot)
     return files
 
 

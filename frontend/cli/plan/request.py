@@ -1,8 +1,9 @@
 """Declares what `memplan plan` hands to an input's adapter, and what it gets back."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,8 @@ from memplan.cli.terminal import showing_progress
 from memplan.formats.csv.format import check_expressible
 from memplan.heuristics.arrays import NONE
 from memplan.inputs import Input
-from memplan.solver.model.errors import Interrupted
+from memplan.reports.subject import Subject, of_failure
+from memplan.solver.model.errors import Infeasible, Interrupted, Undecided
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
 
@@ -28,6 +30,8 @@ class Outcome:
     """What to write for --emit, and for an output that only this adapter can make."""
     headline: Mapping[str, str] = field(default_factory=dict)
     """The summary begins with these lines."""
+    subject: Callable[[], Subject] | None = None
+    """This makes what --report tells, if that is more than the plan."""
 
 
 @dataclass
@@ -46,6 +50,8 @@ class Request:
     seconds: float = field(default=0.0, init=False)
     pins: int = field(default=0, init=False)  # This counts those that --replan frees, too.
     interrupted: bool = field(default=False, init=False)
+    failure_subject: Callable[[Infeasible | Undecided], Subject] | None = field(default=None, init=False)
+    """This makes what --report tells if the adapter ends with that error."""
 
     def __post_init__(self) -> None:
         emit = ["emit"] if self.outputs.emit else []  # The other outputs apply to every kind of input.
@@ -74,6 +80,9 @@ class Request:
         try:
             with showing_progress(f"; Ctrl-C keeps it{if_it_fits}") as progress:
                 return mp.solve(problem, method=self.method, progress=progress, **options)
+        except (Infeasible, Undecided):
+            self.failure_subject = partial(of_failure, problem, solve=partial(mp.solve, **options))
+            raise
         except Interrupted as interruption:
             if interruption.plan is None:
                 raise
