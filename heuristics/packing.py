@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
-from memplan.heuristics.intervals import group_starts, to_sections
+from memplan.heuristics.intervals import group_starts, section_totals, to_sections
 from memplan.heuristics.jit import inline_kernel
 
 NO_PAIRS = np.empty((0, 4), np.int64)
@@ -56,11 +56,11 @@ class Separations(NamedTuple):
         return np.column_stack([buffer, self.partner, self.below, self.above])[buffer < self.partner]
 
     def partners_of(self, buffers: Ints) -> Ints:
-        return self.partner[_entries(self.begin, buffers)[0]]
+        return self.partner[table_entries(self.begin, buffers)[0]]
 
     def among(self, buffers: Ints) -> "Separations":
         """Returns the separations between `buffers`, which must ascend, renumbered by position there."""
-        entries, counts = _entries(self.begin, buffers)
+        entries, counts = table_entries(self.begin, buffers)
         kept = np.isin(self.partner[entries], buffers)
         begin = group_starts(np.repeat(np.arange(len(buffers)), counts)[kept], len(buffers))
         entries = entries[kept]
@@ -99,6 +99,10 @@ class Packing(NamedTuple):
         """Returns the highest end of any placed buffer, which is the pool size that `offsets` need."""
         return int((offsets + self.size).max(initial=0, where=offsets != NONE))
 
+    def heaviest_load(self) -> int:
+        """Returns the most units that the bounding boxes hold in any one section."""
+        return int(section_totals(self.first, self.stop, self.padded_size, self.sections).max())
+
     def room_below(self, top: int) -> int:
         """Returns how many units below `top` are not reserved."""
         return top - int(np.diff(self.reserved.clip(max=top)).sum())
@@ -122,7 +126,7 @@ class Packing(NamedTuple):
         """Returns the packing of just `buffers`, which must ascend, with only the sections that they need."""
         if len(buffers) == len(self.padded_size):
             return self
-        boxes, counts = _entries(self.shapes.begin, buffers)
+        boxes, counts = table_entries(self.shapes.begin, buffers)
         ends = [self.first[buffers], self.stop[buffers], self.shapes.first[boxes], self.shapes.stop[boxes]]
         if len(boxes) == len(buffers) and all(map(np.array_equal, ends[:2], ends[2:])):
             ends = 2 * list(to_sections(*ends[:2]))
@@ -141,7 +145,7 @@ class Packing(NamedTuple):
         )
 
 
-def _entries(begin: Ints, buffers: Ints) -> tuple[Ints, Ints]:
+def table_entries(begin: Ints, buffers: Ints) -> tuple[Ints, Ints]:
     """Returns the indices of these buffers' entries in a table that `begin` divides, and each one's count."""
     counts = begin[buffers + 1] - begin[buffers]
     return np.repeat(begin[buffers + 1] - counts.cumsum(), counts) + np.arange(counts.sum()), counts
@@ -151,6 +155,12 @@ def _entries(begin: Ints, buffers: Ints) -> tuple[Ints, Ints]:
 def aligned(packing: Packing, buffer: int, level: int) -> int:
     alignment = packing.alignment[buffer]
     return level if alignment == 1 else level + (packing.phase[buffer] - level) % alignment
+
+
+@inline_kernel
+def aligned_down(packing: Packing, buffer: int, level: int) -> int:
+    alignment = packing.alignment[buffer]
+    return level if alignment == 1 else level - (level - packing.phase[buffer]) % alignment
 
 
 @inline_kernel

@@ -16,12 +16,16 @@ class Tuning:
     small_boxes: int = 600  # Up to here the exact engines do best, and skyline reruns are wasted time.
     cpsat_boxes: int = 3_000  # Past this, CP-SAT cannot even load its model within a usual budget.
     search_buffers: int = 6_000  # Past this, one dive of the search takes longer than many skyline runs.
+    skyline_pins: int = 1_000  # The skyline must climb around each pin, and first-fit does better.
     handover_pairs: int = 50_000  # Hand-overs that meet are compared pairwise. Past this, small ones go.
     threaded_buffers: int = 2_000  # Shorter greedy runs are mostly Python, where threads hinder each other.
     one_stream_buffers: int = 500_000  # First-fit holds 400 bytes for each, too much to have twice.
 
     # The stages of one pool, in the order in which they run.
     greedy_runs: int = 32  # Later runs rarely find a better plan.
+    clique_share: float = 0.1  # The heaviest clique is found early, and the rest only shows that it is.
+    clique_work: int = 200_000_000  # More budget would not change that.
+    tied_share: float = 0.05  # With more buffers pinned or in conflicts, the local search does better.
     near_peak_share: float = 0.2  # The later stages can still do better.
     large_near_peak_share: float = 0.9  # Past `cpsat_boxes`, they seldom can.
     settling_share: float = 0.3  # Settled skyline plans are the best start for the search.
@@ -35,7 +39,12 @@ class Tuning:
     greedy_share: float = 0.1  # Greedy runs are only a start for an exact engine.
     shaped_search_share: float = 0.2  # The search sees only bounding boxes, so it may never reach the bound.
     shaped_work_per_box: int = 1_000_000  # For the same reason, it ends early on a small problem.
-    neighbourhood_share: float = 0.5  # On a small problem, the other half goes to the whole model.
+    first_local_share: float = 0.3  # The local search ends most problems at once, before any proof is tried.
+    local_work_per_box: int = 50_000  # If it does not, the bound is probably too low.
+    propagation_share: float = 0.1  # It usually ends after a few passes over the buffers.
+    plain_local_share: float = 0.1  # On bare rectangles the exact search is mostly the better one.
+    local_share: float = 0.5  # The other half goes to an engine that can prove, or to greedy runs.
+    shaped_cpsat_share: float = 0.5  # If CP-SAT has no proof by then, the local search finds better plans.
     wide_model_share: float = 0.5  # The other half goes to its narrow relaxation, which can prove.
 
     # The exact search, in units of work.
@@ -43,6 +52,11 @@ class Tuning:
     longest_slice: int = 20_000_000  # Ctrl-C and the clock are only noticed between slices.
     threaded_work: int = 5_000_000  # Waking a second thread takes longer than many problems do.
     at_goal_work: int = 40_000_000  # Most problems that can meet their bound do so within this.
+
+    # The local search.
+    neighbour_entries: int = 1_000_000  # Each takes about 60 bytes, and forgotten ones are soon listed again.
+    first_patience: float = 1_000_000  # It aims less far, in another style, after this much work in vain.
+    patience_growth: float = 1.3  # The last units of a plan are by far the hardest to save.
 
     # The search near the peak.
     tight_load: float = 0.98  # A section with less of the peak load has enough slack for a greedy plan.

@@ -23,7 +23,8 @@ LAYERS = {
         "arrays intervals clock interpreter jit packing first_fit skyline reweighting task baselines methods"
     ),
     "memplan.solver": (
-        "model verifier tuning budget reduction search cpsat placement infeasibility assignment methods solve"
+        "model verifier tuning budget reduction search local_search cpsat placement "
+        "infeasibility assignment methods solve"
     ),
     "memplan.runtimes.tflite": (
         "file kernels arena lowering labels capacity loading host placement rewrites checking planning "

@@ -11,6 +11,12 @@ from memplan.heuristics.jit import cache_folders, stop_interpreting
 from memplan.solver.model.errors import InvalidInput
 
 
+def _overlapping_chain() -> mp.Problem:
+    """Returns a problem that needs the local search for its plan, and propagation for its proof."""
+    buffers = [mp.Buffer(f"t{step}", 16 + step**2 % 47, step, step + 2) for step in range(100)]
+    return mp.Problem(buffers, overlaps=[mp.Overlap(f"t{step + 1}", f"t{step}", 3) for step in range(99)])
+
+
 def run_warmup() -> Exit:
     began = time.perf_counter()
     stop_interpreting()
@@ -18,6 +24,7 @@ def run_warmup() -> Exit:
     with showing_progress():
         for method in "auto", "first_fit", "glow":
             mp.solve(problem, method)
+        mp.solve(_overlapping_chain(), effort=0.05)
     if not (folders := cache_folders()):
         raise InvalidInput("No folder can hold the compiled kernels. Set NUMBA_CACHE_DIR to a writable one.")
     show(f"The kernels are ready, after {format_seconds(time.perf_counter() - began)}. They are kept in:")

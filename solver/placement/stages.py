@@ -13,6 +13,7 @@ from memplan.heuristics.first_fit import Placed, place_in_order
 from memplan.heuristics.reweighting import largest_first, settled_runs
 from memplan.solver.budget import Budget
 from memplan.solver.placement.state import PoolState
+from memplan.solver.reduction.bounds import clique_bounds
 
 
 def _has_work(state: PoolState, budget: Budget, needs_timeline: bool = True) -> bool:
@@ -118,11 +119,37 @@ def cpsat(state: PoolState, budget: Budget, hinted: bool = True) -> None:
         state.raise_bound(bound, state.reduction.with_handovers)
 
 
-def cpsat_neighbourhoods(state: PoolState, budget: Budget) -> None:
-    if not _has_work(state, budget):
+def local_search(state: PoolState, budget: Budget) -> None:
+    """Lowers the best plan by moving one buffer at a time, which works under every rule and at any size."""
+    if not _has_work(state, budget, needs_timeline=False):
         return
-    from memplan.solver.cpsat.neighbourhoods import lower_peaks
+    from memplan.solver.local_search.driver import LocalSearch
 
-    for offsets in lower_peaks(state.reduction, state.offsets, state.goal, state.context, budget):
-        state.offer(offsets, "cpsat")
-        state.report("CP-SAT")
+    formulation = state.reduction.with_handovers
+    search = state.local_search = state.local_search or LocalSearch(
+        formulation.packing, state.context, budget
+    )
+    for offsets in search.lower_plans(state.offsets, state.goal, budget):
+        if offsets is not None:
+            state.offer(offsets, "local search")
+        state.report("local search")
+    state.raise_bound(search.refuted + 1, formulation)
+
+
+def bound_by_propagation(state: PoolState, budget: Budget) -> None:
+    """Proves that pins or a chain of hand-overs leave some buffer no offset under a low top."""
+    if _has_work(state, budget, needs_timeline=False) and state.reduction.with_handovers.is_exact:
+        from memplan.solver.local_search.propagation import propagated_bound
+
+        formulation = state.reduction.with_handovers
+        bound = propagated_bound(formulation.packing, state.bound, state.top, state.context, budget)
+        state.raise_bound(bound, formulation)
+
+
+def bound_by_cliques(state: PoolState, budget: Budget) -> None:
+    """Proves that lifetimes and conflicts together force more buffers apart than any one section holds."""
+    if _has_work(state, budget, needs_timeline=False) and len(state.reduction.packing.separations.partner):
+        for bound in clique_bounds(state.reduction, state.bound, budget):
+            state.raise_bound(bound)
+            if state.is_done:
+                return

@@ -21,6 +21,7 @@ from memplan.solver.reduction.pool import Formulation, Reduction
 from memplan.solver.verifier.checks import verify
 
 if TYPE_CHECKING:
+    from memplan.solver.local_search.driver import LocalSearch
     from memplan.solver.search.driver import Descent
 
 
@@ -70,6 +71,7 @@ class PoolState:
         self.engine = ""
         self.checkpoint = _Checkpoint(context)
         self.descents: dict[int, Descent] = {}  # Each component's search goes on where it stopped.
+        self.local_search: LocalSearch | None = None
 
     @property
     def goal(self) -> int:
@@ -106,9 +108,9 @@ class PoolState:
             self.offsets[members], self.tops[component] = offsets, top
             self._note_top(engine)
 
-    def raise_bound(self, top: int, formulation: Formulation) -> None:
-        """Records that `formulation` has no plan lower than `top`, which counts only if it is exact."""
-        if not formulation.is_exact:
+    def raise_bound(self, top: int, formulation: Formulation | None = None) -> None:
+        """Records that no plan is lower than `top`. If a `formulation` showed that, it must be exact."""
+        if formulation and not formulation.is_exact:
             return
         if top > self.top:
             warn_of_own_fault(f"a false bound on pool {self.reduction.pool.name!r}.")
@@ -117,8 +119,10 @@ class PoolState:
 
     @cached_property
     def greedy_engines(self) -> dict[str, list[Iterator[Placed]]]:
-        """Gives, by engine, an endless series of plans for each stream. The skyline needs a timeline."""
-        engines = {"skyline": _skyline_stream} if self.reduction.problem.timeline else {}
+        """Gives, by engine, an endless series of plans for each stream."""
+        pins = np.count_nonzero(self.reduction.packing.pin != NONE)
+        suits_skyline = self.reduction.problem.timeline and pins <= self.context.tuning.skyline_pins
+        engines = {"skyline": _skyline_stream} if suits_skyline else {}
         return {
             name: [
                 runs(self.reduction, self.bound, self.context.seed, stream, self.checkpoint)

@@ -1,6 +1,5 @@
 """This module computes lower bounds on one pool's size, each with the buffers that prove it."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,11 +8,13 @@ import numpy as np
 from memplan.heuristics.arrays import NONE, Ints
 from memplan.heuristics.intervals import section_totals
 from memplan.heuristics.packing import Packing
+from memplan.solver.budget import Budget
+from memplan.solver.reduction.cliques import ConflictGraph, greedy_cliques, heavier_cliques
 from memplan.solver.reduction.handovers import shared_bytes
 from memplan.solver.reduction.pool import Reduction
 
 _SECTIONS_REFINED = 16  # Padding can make a section other than the fullest give the best bound.
-_CLIQUE_SEEDS = 200
+_CLIQUE_WORK, _CLIQUE_WORK_PER_SEPARATION = 2_000_000, 100  # A later stage searches on, within the budget.
 
 
 class Bound(NamedTuple):
@@ -55,44 +56,30 @@ def _heaviest_sections(packing: Packing, load: Ints) -> Iterator[Bound]:
     if padded := np.count_nonzero(padding):
         sections = np.argsort(-load, kind="stable")[:_SECTIONS_REFINED].tolist()
     for section in sections:
-        top = int(load[section])
-        for lo, hi in packing.reserved.tolist():
-            top += hi - lo if lo < top else 0
+        top = _past_reserved(packing, int(load[section]))
         if padded:
             top -= int(padding.max(initial=0, where=(packing.first <= section) & (section < packing.stop)))
         yield Bound(top, section)
 
 
+def _past_reserved(packing: Packing, height: int) -> int:
+    """Returns the least top under which `height` units are not reserved."""
+    for lo, hi in packing.reserved.tolist():
+        height += hi - lo if lo < height else 0
+    return height
+
+
+def clique_bounds(reduction: Reduction, bound: int, budget: Budget) -> Iterator[int]:
+    """Yields the bounds from ever heavier cliques, and skips those that cannot beat `bound`."""
+    for clique in heavier_cliques(ConflictGraph(reduction, budget), reduction.packing.room_below(bound)):
+        yield _past_reserved(reduction.packing, clique.weight) - clique.padding
+
+
 def _heavy_clique(reduction: Reduction) -> Bound:
-    """Returns the bound from a set of buffers that all conflict with each other, so must be stacked.
-
-    This is the greedy clique heuristic (Johnson, "Approximation Algorithms for Combinatorial Problems",
-    1974), here by weight: from each promising seed, add the largest buffer that conflicts with all those so
-    far.
-    """
-    packing = reduction.packing
-    pairs = packing.separations.pairs()
-    buffer_size, partner_size = packing.padded_size[pairs[:, :2]].T
-    whole = (pairs[:, 2] <= -buffer_size) & (pairs[:, 3] >= partner_size)  # Others may share some bytes.
-    constant = reduction.problem.columns.read_only[reduction.rows]
-    partners: dict[int, set[int]] = defaultdict(set)
-    for a, b in pairs[whole & ~constant[pairs[:, :2]].any(axis=1), :2].tolist():
-        partners[a].add(b)
-        partners[b].add(a)
-    size = packing.padded_size.tolist()
-
-    def grow(seed: int) -> list[int]:
-        clique, common = [seed], partners[seed]
-        for buffer in sorted(common, key=lambda b: (-size[b], b)):
-            if buffer in common:
-                clique.append(buffer)
-                common = common & partners[buffer]
-        return clique
-
-    seeds = sorted(partners, key=lambda b: -size[b] - sum(size[other] for other in partners[b]))
-    heaviest = max(
-        map(grow, seeds[:_CLIQUE_SEEDS]), key=lambda clique: sum(size[b] for b in clique), default=[]
-    )
-    clique = [*heaviest, *constant.nonzero()[0].tolist()]  # A constant conflicts with every buffer.
-    padding = (packing.padded_size - packing.size)[clique].max(initial=0)
-    return Bound(int(packing.padded_size[clique].sum() - padding), buffers=tuple(clique))
+    """Returns the bound from the best of a few cliques that are quick to find."""
+    budget = Budget()
+    graph = ConflictGraph(reduction, budget)
+    budget.work = _CLIQUE_WORK + _CLIQUE_WORK_PER_SEPARATION * len(reduction.packing.separations.partner)
+    heaviest = max(greedy_cliques(graph), key=lambda clique: clique.top)
+    top = _past_reserved(reduction.packing, heaviest.weight) - heaviest.padding
+    return Bound(top, buffers=graph.buffers(heaviest))

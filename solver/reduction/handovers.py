@@ -100,9 +100,10 @@ def _separations(
 
 
 def fuse_in_place(packing: Packing, handovers: Ints) -> tuple[Packing, Ints]:
-    """Commits to in-place hand-overs, so that each chain of equal-sized buffers becomes one bounding box.
+    """Commits to in-place hand-overs, so that each chain of buffers becomes one bounding box.
 
-    Returns the packing of bounding boxes, and each buffer's position in it.
+    Returns the packing of bounding boxes, and each buffer's position in it. A box around buffers of unequal
+    sizes wastes bytes at other times, so those are fused only if that lowers the heaviest load.
     """
     count = len(packing.padded_size)
     if not len(handovers):
@@ -110,14 +111,20 @@ def fuse_in_place(packing: Packing, handovers: Ints) -> tuple[Packing, Ints]:
     output, source, least, most = handovers.T
     free = (packing.pin == NONE) & (np.diff(packing.separations.begin) == 0)
     fusable = (least <= 0) & (most >= 0) & free[output] & free[source]
-    for column in packing.padded_size, packing.alignment:
-        fusable &= column[output] == column[source]
-    head = _chain_heads(packing, handovers[fusable, :2])
+    fusable &= packing.alignment[output] == packing.alignment[source]
+    is_equal = packing.padded_size[output] == packing.padded_size[source]
+    choices = [fusable & is_equal, fusable] if np.any(fusable & ~is_equal) else [fusable]
+    fused = (_fused(packing, handovers[chosen, :2]) for chosen in choices)
+    return min(fused, key=lambda result: result[0].heaviest_load())
+
+
+def _fused(packing: Packing, pairs: Ints) -> tuple[Packing, Ints]:
+    head = _chain_heads(packing, pairs)
     heads, position = np.unique(head, return_inverse=True)
-    stop, size = packing.stop.copy(), packing.size.copy()
-    np.maximum.at(stop, head, packing.stop)
-    np.maximum.at(size, head, packing.size)
-    return packing._replace(stop=stop, size=size).bounding_boxes().take(heads), position
+    largest = {key: getattr(packing, key).copy() for key in ("stop", "size", "padded_size")}
+    for key, column in largest.items():
+        np.maximum.at(column, head, getattr(packing, key))
+    return packing._replace(**largest).bounding_boxes().take(heads), position
 
 
 def _chain_heads(packing: Packing, pairs: Ints) -> Ints:

@@ -5,13 +5,11 @@ buffer's last offset first, which is phase saving (Pipatsrisawat and Darwiche, 2
 """
 
 import math
-from typing import Any
-
-import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
 from memplan.heuristics.jit import inline_kernel
-from memplan.heuristics.packing import Packing, aligned
+from memplan.heuristics.packing import Packing, aligned, aligned_down
+from memplan.solver.search.primitives import shell_sort, uniform
 from memplan.solver.search.queries import room_above
 from memplan.solver.search.state import BY_BULK, SAVED, Layout, Search
 
@@ -25,8 +23,6 @@ _CHANCE_TO_RETURN, _CHANCE_TO_MIRROR = 0.3, 0.3
 """With these chances, a SAVED dive goes back to the best plan, and turns the saved plan upside down."""
 
 _WORK_TO_RESET, _WORK_TO_MIRROR = 20, 100  # Both are per buffer.
-_SHELL_GAPS = 1750, 701, 301, 132, 57, 23, 10, 4, 1  # This is Ciura's sequence.
-_MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407  # These are from Knuth's MMIX.
 
 
 @inline_kernel
@@ -35,8 +31,7 @@ def aim(packing: Packing, layout: Layout, search: Search, capacity: int) -> bool
     registers = search.registers[0]
     registers.capacity, registers.ceiling, registers.failures_left = NONE, 0, 0
     for buffer in range(len(search.latest)):
-        latest = capacity - packing.size[buffer]
-        latest -= (latest - packing.phase[buffer]) % packing.alignment[buffer]
+        latest = aligned_down(packing, buffer, capacity - packing.size[buffer])
         if latest < max(0, packing.pin[buffer]):
             return False
         search.latest[buffer] = latest if packing.pin[buffer] == NONE else packing.pin[buffer]
@@ -57,10 +52,10 @@ def restart(packing: Packing, layout: Layout, search: Search, styles: Ints) -> N
     registers.failures_left = _PATIENCE * _luby(1 + registers.restarts // _DIVES_PER_TERM)
     registers.depth, registers.trail, registers.unplaced = 0, 0, count
     registers.work += _WORK_TO_RESET * count
-    if registers.style & SAVED and _random(registers) < _CHANCE_TO_RETURN:
+    if registers.style & SAVED and uniform(registers) < _CHANCE_TO_RETURN:
         for buffer in range(count):
             search.saved[buffer] = search.best[buffer]
-    if registers.style & SAVED and _random(registers) < _CHANCE_TO_MIRROR:
+    if registers.style & SAVED and uniform(registers) < _CHANCE_TO_MIRROR:
         _mirror_saved(packing, search)
     for section in range(packing.sections):
         search.floor[section], search.valleys[section].stop = 0, 0
@@ -74,7 +69,7 @@ def restart(packing: Packing, layout: Layout, search: Search, styles: Ints) -> N
         search.lowest[buffer] = max(0, packing.pin[buffer])
         search.activity[buffer] *= _MEMORY
         bulk = math.sqrt(packing.padded_size[buffer]) if registers.style & BY_BULK else 1.0
-        search.priority[buffer] = layout.length[buffer] * bulk * (1 + _random(registers))
+        search.priority[buffer] = layout.length[buffer] * bulk * (1 + uniform(registers))
 
 
 @inline_kernel
@@ -86,7 +81,7 @@ def _mirror_saved(packing: Packing, search: Search) -> None:
     order, key = search.gathered, search.lowest
     for buffer in range(len(order)):
         order[buffer], key[buffer] = buffer, -search.saved[buffer] - packing.padded_size[buffer] // 2
-    _sort(order, key)
+    shell_sort(order, key)
     for section in range(packing.sections):
         search.floor[section] = 0
     for index in range(len(order)):
@@ -100,18 +95,6 @@ def _mirror_saved(packing: Packing, search: Search) -> None:
 
 
 @inline_kernel
-def _sort(order: Ints, key: Ints) -> None:
-    """Sorts `order` by `key` with Shell sort, since NumPy's sort would allocate."""
-    for gap in _SHELL_GAPS:
-        for index in range(gap, len(order)):
-            moving, at = order[index], index
-            while at >= gap and key[order[at - gap]] > key[moving]:
-                order[at] = order[at - gap]
-                at -= gap
-            order[at] = moving
-
-
-@inline_kernel
 def _luby(index: int) -> int:
     """Returns a term of Luby's sequence 1, 1, 2, 1, 1, 2, 4, ..., which lets a few dives finish a proof."""
     while True:
@@ -121,10 +104,3 @@ def _luby(index: int) -> int:
         if index == 2 * half - 1:
             return half
         index -= half - 1
-
-
-@inline_kernel
-def _random(registers: Any) -> float:
-    """Returns a uniform number in `[0, 1)`, from the top 53 bits of a linear congruential generator."""
-    registers.random = registers.random * np.uint64(_MULTIPLIER) + np.uint64(_INCREMENT)
-    return float(registers.random >> np.uint64(11)) * 2.0**-53

@@ -8,7 +8,8 @@ import pytest
 import memplan as mp
 from memplan.solver import solve
 from memplan.solver.assignment import portfolio, swaps
-from memplan.solver.cpsat import models, neighbourhoods
+from memplan.solver.cpsat import models
+from memplan.solver.local_search import driver, propagation
 from memplan.solver.search import near_peak
 from memplan.solver.tuning import Tuning
 from tests.solver.oracle import Oracle
@@ -20,6 +21,10 @@ LOW = Tuning(
     small_boxes=1,
     whole_model_boxes=0,
     handover_pairs=0,
+    skyline_pins=1,
+    tied_share=0.5,
+    neighbour_entries=0,
+    first_patience=1_000,
     threaded_buffers=0,
     one_stream_buffers=3,
     shortest_slice=100,
@@ -28,6 +33,7 @@ LOW = Tuning(
     margin_step=0.3,
     explaining_work=2_000_000,
 )
+STAGES = (near_peak, "Descent"), (driver, "repair"), (propagation, "_refutes")
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +49,7 @@ def spy(monkeypatch, owner, name):
 
 
 def test_the_stages_for_large_pools_agree_with_brute_force(monkeypatch):
-    stages = spy(monkeypatch, near_peak, "Descent"), spy(monkeypatch, neighbourhoods, "lower_top")
+    stages = [spy(monkeypatch, *stage) for stage in STAGES]
     for seed in range(300):
         spec = mixed(Random(seed)) if seed % 4 else tight(Random(seed))
         oracle = Oracle(spec)
@@ -67,7 +73,7 @@ def test_a_choice_of_pools_with_a_margin_proves_nothing(monkeypatch):
 @pytest.mark.parametrize("pools", [[], [mp.Pool("sram", 60), mp.Pool("dram")]], ids=["one", "two"])
 def test_a_model_that_drops_hand_overs_proves_nothing(pools):
     """Six operators work in place at one step, so 60 bytes are enough. The model keeps only four."""
-    inputs = [mp.Buffer(f"in{index}", 10, 0, 2) for index in range(6)]
+    inputs = [mp.Buffer(f"in{index}", 10, 0, 2, alignment=2) for index in range(6)]  # This prevents fusing.
     outputs = [mp.Buffer(f"out{index}", 9, 1, 3) for index in range(6)]
     in_place = [mp.InPlace(output.name, source.name) for output, source in zip(outputs, inputs, strict=True)]
     plan = mp.solve(mp.Problem(inputs + outputs, pools, in_place=in_place), "cpsat", effort=30)

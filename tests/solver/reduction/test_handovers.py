@@ -98,6 +98,12 @@ def test_an_in_place_chain_becomes_one_box_that_holds_all_its_buffers():
     assert (position.tolist(), fused.size.tolist()) == ([0, 0, 0], [4])
 
 
+def test_unequal_buffers_are_fused_only_if_that_lowers_the_load():
+    for later, positions in (1, [0, 0, 1]), (7, [0, 1, 2]):
+        packing = rectangles((0, 1, 8), (0, 2, 2), (1, 2, later))
+        assert fuse_in_place(packing, np.array([(1, 0, 0, 0)]))[1].tolist() == positions
+
+
 def test_buffers_are_not_fused_if_any_rule_could_forbid_one_offset_for_both():
     plain, in_place = rectangles((0, 2, 4), (1, 3, 4), (3, 4, 4)), (1, 0, 0, 0)
     cases = [(plain, (1, 0, 1, 4)), (plain, (1, 0, -4, -1))]
@@ -106,7 +112,6 @@ def test_buffers_are_not_fused_if_any_rule_could_forbid_one_offset_for_both():
         for change in (
             {"pin": np.where(one, 8, NONE)},
             {"alignment": 1 + one},
-            {"padded_size": 4 + one},
             {"separations": Separations.of_pairs(np.array([(buffer, 2, -4, 4)]), 3)},
         ):
             cases.append((plain._replace(**change), in_place))
