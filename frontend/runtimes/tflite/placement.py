@@ -70,6 +70,8 @@ def solve_variant(variant: Variant, baseline: Baseline, solve: Solve, *, or_stoc
     engine = solved.engine
     if best is None and or_stock and not baseline.boundary:
         best, engine = baseline.layout, "TFLite Micro's greedy"
+        if variant.io and variant.io != baseline.own_io:
+            solved = solve(replace(variant, io=baseline.own_io).problem)
     capacity = solved.problem.pools[0].capacity
     if best is None or (capacity is not None and best.head > capacity):
         raise Undecided(

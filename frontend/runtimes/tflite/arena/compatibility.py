@@ -107,8 +107,9 @@ class _Stock(NamedTuple):
 
 
 class Baseline:
-    """The stock model in every build that a plan must suit. `layout` is that of the first build.
+    """The stock model in every build that a plan must suit.
 
+    `layout` is that of the first build. It keeps `own_io`, but not always `io`, the rules of all builds.
     What a `boundary` asks for is worth its price, so with one a plan may need more than stock.
     """
 
@@ -121,7 +122,7 @@ class Baseline:
             layout = build.layout(model, {})
             io = IoRules.observe(model, build.profile, layout).with_ties(self.boundary.ties)
             self._stock.append(_Stock(build, layout, build.arena(model, layout.head).size, io))
-        self.layout = self._stock[0].layout
+        self.layout, self.own_io = self._stock[0].layout, self._stock[0].io
         self.io = IoRules.of_all([stock.io for stock in self._stock])
 
     def improved_layout(self, model: Model, offsets: Offsets, *, reuse_io: bool) -> Layout | None:
@@ -129,7 +130,10 @@ class Baseline:
         layouts = []
         for stock in self._stock:
             layout = stock.build.layout(model, offsets)
-            if not self.boundary and stock.build.arena(model, layout.head).size > stock.arena:
+            grows = (
+                layout.head > stock.layout.head or stock.build.arena(model, layout.head).size > stock.arena
+            )
+            if grows and not self.boundary:
                 return None
             if not reuse_io and not stock.io.hold_in(IoRules.observe(model, stock.build.profile, layout)):
                 return None
