@@ -12,11 +12,18 @@ from memplan.solver.model.errors import InvalidInput
 
 DEVICES = {"M4": "cortex-m4", "M55": "cortex-m55"}
 COLUMNS = ("M4, stock", "M4, no device", "M4, planned", "M55, stock", "M55, planned")
+# These are the public CNNs that run on a Cortex-M and have a head of 32 KiB or more.
+CNN_SET = (
+    *("hand_recrop", "iris_landmark", "mcunet_vww", "mcunetv2_large", "mlonmcu_micro_kws_m"),
+    *("mltk_kws_mobilenetv2", "mltk_rock_paper_scissors", "person_detect", "pretrainedResnet"),
+    *("pretrainedResnet_quant", "ssd_slim_120x160x1_v1_int8", "tf2_mobilenet_v2_1.0_224_ptq"),
+    *("tinymaix_mbnet128", "vww_96_int8"),
+)
 
 
 def cases(settings: Settings) -> list[Row]:
     if settings.folder is None:
-        return [{"model": f"examples/example {seed}", "seed": seed} for seed in settings.seeds(3)]
+        return [{"model": f"example {seed}", "seed": seed} for seed in settings.seeds(3)]
     paths = sorted(settings.folder.rglob("*.tflite"))
     return grid(model=[str(path) for path in (paths[:1] if settings.quick else paths)])
 
@@ -48,17 +55,19 @@ def _cell(row: Row, column: str) -> str:
 
 
 def report(frame: pd.DataFrame) -> str:
-    """Give a row for each model whose arena is known, and the geometric mean for each folder."""
-    table = []
-    known = frame[frame["note"] == ""]
-    for folder, models in known.groupby(known["model"].map(lambda path: Path(path).parent.name)):
-        rows = [{str(key): value for key, value in series.items()} for _, series in models.iterrows()]
-        for row in rows:
-            cells = {column: _cell(row, column) for column in COLUMNS}
-            table.append({"model": Path(row["model"]).stem, **cells, "CPU seconds": f"{row['seconds']:.2f}"})
-        means = {c: f"{statistics.geometric_mean(_share(row, c) for row in rows):.1%}" for c in COLUMNS}
-        table.append({"model": f"**{folder}, geometric mean**", **means, "CPU seconds": ""})
-    return markdown(pd.DataFrame(table))
+    """Give a row for each model whose arena is known, with the large CNNs and their geometric mean first."""
+    rows = [{str(key): value for key, value in row.items()} for _, row in frame.iterrows() if not row["note"]]
+    cnns = [row for row in rows if Path(row["model"]).stem in CNN_SET]
+    table = [_line(row) for row in cnns]
+    if cnns:
+        means = {c: f"**{statistics.geometric_mean(_share(row, c) for row in cnns):.2f}**" for c in COLUMNS}
+        table.append({"model": "**share of stock, geometric mean**", **means, "CPU seconds": ""})
+    return markdown(pd.DataFrame(table + [_line(row) for row in rows if row not in cnns]))
+
+
+def _line(row: Row) -> Row:
+    cells = {column: _cell(row, column) for column in COLUMNS}
+    return {"model": Path(row["model"]).stem, **cells, "CPU seconds": f"{row['seconds']:.2f}"}
 
 
 EXPERIMENT = Experiment(name="tflite_savings", cases=cases, measure=measure, report=report)
