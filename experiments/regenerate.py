@@ -42,6 +42,7 @@ SECTIONS: dict[str, Data | None] = {
     "spill_against_sram": None,
     "whole_device": Data("corpus/large", "iopddl_S.*"),
     "tflite_savings": Data("models/tflite"),
+    "onnx_savings": Data("models/onnx"),
     "scaling": None,
     "ir_scaling": None,
     "latency": Data("corpus/hard", "A.*"),

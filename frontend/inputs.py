@@ -66,7 +66,7 @@ INPUTS = (
         "ONNX",
         (".onnx",),
         "memplan.runtimes.onnx",
-        options=("alignment", "dims"),
+        options=("alignment", "dims", "kernels", "keep", "tie", "external", "no_fold"),
         adapter="onnx",
         adapter_options=("emit", "no_reorder"),
     ),
@@ -100,11 +100,13 @@ def read(
     path: str | PathLike[str],
     *,
     ends: Ends | None = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | range] | None = None,
     device: str | None = None,
     kernels: str | Path | None = None,
     keep: Iterable[str] | None = None,
     tie: Mapping[str, str] | None = None,
+    external: Iterable[str] | None = None,
+    no_fold: bool = False,
     alignment: int | None = None,
     io_in_workspace: bool = False,
 ) -> Problem:
@@ -116,11 +118,14 @@ def read(
     dimensions, and `device` and `kernels` say what will run a TFLite model. `alignment` is that of the
     tensors of a program or ONNX model. `io_in_workspace` lets a program's inputs and outputs share memory.
     `keep` names tensors of a model that stay intact, and `tie` gives the input that an output lies on.
+    For ONNX, `dims` may hold ranges, `kernels` is "any" or "in-place", `external` names tensors in the
+    caller's memory, and `no_fold` plans the results of constant nodes as activations.
     """
     path = Path(path)
     kind = identify(path)
     options: dict[str, object] = {"ends": ends, "dims": dims, "kernels": kernels, "alignment": alignment}
     options |= {"device": device, "keep": keep, "tie": tie, "io_in_workspace": io_in_workspace or None}
+    options |= {"external": external, "no_fold": no_fold or None}
     given = {key: value for key, value in options.items() if value is not None}
     for key in sorted(given.keys() - kind.options):
         raise InvalidInput(f"{path}: `{key}` does not apply to a {path.suffix} file. Leave it out.")

@@ -23,7 +23,9 @@ _VALID = {"Status": "valid"}
 
 def run_check(problem_path: Path, plan_path: Path | None, memory: Memory, reading: Reading) -> Exit:
     kind = checked_kind(problem_path, given(reading))
-    if plan_path is not None:
+    if plan_path is not None and hasattr(adapter_of(kind), "read_plan"):
+        plan = adapter_of(kind).read_plan(problem_path, plan_path, memory, reading)
+    elif plan_path is not None:
         plan = read_plan(plan_path, read_adjusted(problem_path, reading, memory))
     elif not kind.may_hold_plan:
         raise InvalidInput(f"{problem_path}: give both files, as in `memplan check PROBLEM PLAN`.")

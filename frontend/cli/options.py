@@ -74,22 +74,27 @@ class Reading:
     ends: Annotated[Literal["inclusive", "exclusive"] | None, Parameter(metavar="ENDS")] = None
     """CSV: how lifetimes end. By default, only a column called end is inclusive."""
     dims: Annotated[tuple[str, ...], Parameter(name="--dim", metavar="NAME=N", n_tokens=1)] = ()
-    """ONNX: the value of a symbolic dimension, as in batch=1. Repeat it for each."""
+    """ONNX: a dimension's only value, as in batch=1, or its range, as in seq=1..128. Repeat it for each."""
     device: Annotated[str | None, Parameter(metavar="NAME")] = None
     """TFLite: the processor that will run the model, such as cortex-m4 or cortex-m55."""
     kernels: Annotated[str | None, Parameter(metavar="PROFILE")] = None
-    """TFLite: kernels other than the device's usual ones: any, reference, or a profile's file."""
+    """TFLite: kernels other than the device's usual ones: any, reference, or a profile's file.
+    ONNX: any (the default) or in-place."""
     keep: Annotated[tuple[str, ...], Parameter(metavar="TENSOR", n_tokens=1)] = ()
     """Models: keep this input or inner tensor intact after a run. Patterns such as 'state*' work."""
     tie: Annotated[tuple[str, ...], Parameter(metavar="OUTPUT=INPUT", n_tokens=1)] = ()
     """Models: put a state's output on its input. Patterns such as 'present.*=past.*' work."""
+    external: Annotated[tuple[str, ...], Parameter(metavar="TENSOR", n_tokens=1)] = ()
+    """ONNX: this tensor is in the caller's memory, and needs no place. Patterns work."""
+    no_fold: bool = False
+    """ONNX: plan the results of constant nodes as activations, not in a read-only pool."""
     io_in_workspace: bool = False
     """IR: put inputs, outputs and state in the workspace, where the first two can share memory."""
 
     @property
     def keywords(self) -> dict[str, Any]:
         """The options given, as keyword arguments for the input's reader."""
-        dims = _assignments("--dim", self.dims, parse_integer, "batch=1")
+        dims = _assignments("--dim", self.dims, _sizes, "batch=1")
         parsed = {"dims": dims, "tie": _assignments("--tie", self.tie, str, "present=past")}
         return {name: parsed.get(name, value) for name, value in given(self).items()}
 
@@ -149,6 +154,18 @@ def flag_of(name: str) -> str:
 def _size(text: str) -> int:
     """Parse a size. As in a linker script, a bare `K` counts in 1024s."""
     return parse_size(re.sub(r"(?i)^([\d.\s]+[KMGT])$", r"\1iB", text))
+
+
+def _sizes(text: str) -> int | range:
+    """Parse a whole number, or a range that includes both its ends."""
+    first, dots, last = text.partition("..")
+    if not dots:
+        return parse_integer(text)
+    if not (
+        first.strip() and last.strip() and (sizes := range(parse_integer(first), parse_integer(last) + 1))
+    ):
+        raise ValueError("is no range. Write the least size first, as in 1..128.")
+    return sizes
 
 
 def _parsed(flag: str, text: str, parse: Callable[[str], Parsed]) -> Parsed:

@@ -72,10 +72,7 @@ def read_problem(path: Path) -> Problem:
 
 def read_plan(path: Path, problem: Problem) -> Plan:
     """Read a plan with the sizes, cost and bounds that the file states, for `verify` to check."""
-    file, names = _open(path, is_plan=True), []
-    if isinstance(file.data, dict) and isinstance(named := file.data.get("buffers"), dict):
-        names, file.data["buffers"] = list(named), list(named.values())
-    stated = file.convert(_PlanFile, _NUMERIC_KEYS)
+    names, stated = _read_stated(path)
     listed, known_views = stated.buffers, problem.resolved_rules.views
     views = {name: entry for name, entry in zip(names, listed, strict=True) if name in known_views}
     if views:
@@ -99,6 +96,19 @@ def read_plan(path: Path, problem: Problem) -> Plan:
         lower_bound=stated.lower_bound,
         view_claims={name: Placement(entry.pool, entry.offset) for name, entry in views.items()},
     )
+
+
+def read_placements(path: Path) -> dict[str, Placement]:
+    """Read where a plan puts each name, for an input whose problem depends on that."""
+    names, stated = _read_stated(path)
+    return {name: Placement(e.pool, e.offset) for name, e in zip(names, stated.buffers, strict=True)}
+
+
+def _read_stated(path: Path) -> tuple[list[str], _PlanFile]:
+    file, names = _open(path, is_plan=True), []
+    if isinstance(file.data, dict) and isinstance(named := file.data.get("buffers"), dict):
+        names, file.data["buffers"] = list(named), list(named.values())
+    return names, file.convert(_PlanFile, _NUMERIC_KEYS)
 
 
 def format_problem(problem: Problem) -> str:

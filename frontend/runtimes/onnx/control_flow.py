@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnx
 
-from memplan.runtimes.onnx.dimensions import Partial, axis_name, checked
-from memplan.runtimes.onnx.graph import Bounded, Dimension, Graph, Shape, Tensor, describe, most
+from memplan.runtimes.onnx.dimensions import axis_name, checked
+from memplan.runtimes.onnx.graph import Graph, Partial, Tensor, describe
+from memplan.runtimes.onnx.sizes import Dimension, Shape, Varying, combine, least, most, up_to
 from memplan.solver.model.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def _either(node: onnx.NodeProto, name: str, first: Tensor, second: Tensor) -> T
     shape: Shape | None = None
     if first.shape is not None and second.shape is not None and len(first.shape) == len(second.shape):
         shape = tuple(
-            a if a == b else Bounded(axis_name(name, axis), max(most(a), most(b)))
+            a if a == b else up_to(axis_name(name, axis), max(most(a), most(b)))
             for axis, (a, b) in enumerate(zip(first.shape, second.shape, strict=True))
         )
     value = first.value if first is second else None
@@ -68,10 +69,17 @@ def _loop(scope: Scope, node: onnx.NodeProto) -> tuple[list[Tensor], list[Graph]
     body = _iterate(scope, node, [counter, going], initial, [], first_carried_output=1)
 
     trips: Dimension | None = None if limit is None else _scalar(limit)
-    if isinstance(trips, int):
-        trips = max(trips, 0)
+    if (
+        limit
+        and limit.value is not None
+        and limit.value.size == 1
+        and isinstance(limit.value.item(), Varying)
+    ):
+        trips = combine(np.maximum, limit.value.item(), 0)
+    if trips is not None:
+        trips = max(trips, 0) if isinstance(trips, int) else trips
         if condition is not None and not (_scalar(condition) and _scalar(body.outputs[0])):
-            trips = Bounded(axis_name(scope.name(node.output[-1]), 0), trips)  # It may stop early.
+            trips = up_to(axis_name(scope.name(node.output[-1]), 0), most(trips))  # It may stop early.
     outputs = _final_values(scope, node, body.inputs[2:])
     for name, part in zip(node.output[len(initial) :], body.outputs[1 + len(initial) :], strict=True):
         outputs.append(_stacked(scope, node, name, part, trips, axis=0))
@@ -144,10 +152,12 @@ def _carry(inner: Scope, node: onnx.NodeProto, formal: str, before: Tensor, afte
         if sizes[0] != sizes[1]:
             reason = f"{describe(node)} changes it between iterations"
             shape[axis] = bound = inner.dimensions.bound(before.name, axis, inner.declared(formal), reason)
-            if (needed := max(map(most, sizes))) > bound.most:
+            # What derives from the bound may pass it, but the run has promised to stop before then.
+            certain = [least(s) if isinstance(s, Varying) and s.from_data else most(s) for s in sizes]
+            if (needed := max(certain)) > most(bound):
                 raise InvalidInput(
                     f"axis {axis} of tensor {before.name!r} can reach {needed}, which is past its bound. "
-                    f"Raise the --dim value of {bound.name!r}."
+                    "Raise its --dim value."
                 )
     return Tensor.shaped("", before.element_type, tuple(shape))
 

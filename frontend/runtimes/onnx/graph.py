@@ -1,6 +1,5 @@
 """An ONNX graph with its names resolved and every tensor's size known."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,24 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-
-class Bounded(NamedTuple):
-    """A dimension that only the run decides. Dimensions of one name are equal."""
-
-    name: str
-    most: int
-
-
-Dimension = int | Bounded
-Shape = tuple[Dimension, ...]
-
-
-def most(dimension: Dimension) -> int:
-    return dimension if isinstance(dimension, int) else dimension.most
-
-
-def element_count(shape: Shape) -> int:
-    return math.prod(map(most, shape))
+from memplan.runtimes.onnx.sizes import Dimension, Shape, element_count
 
 
 @cache
@@ -40,13 +22,21 @@ def element_bits(element_type: int) -> int | None:
     return len(onnx.numpy_helper.from_array(eight).raw_data)
 
 
+class Partial(NamedTuple):
+    """What is inferred about a tensor. 0 and None stand for unknown."""
+
+    element_type: int = 0
+    shape: Sequence[Dimension | None] | None = None
+    value: NDArray[Any] | None = None
+
+
 @dataclass(eq=False, slots=True)
 class Tensor:
     name: str  # unique in the model, which ONNX does not require across bodies
     element_type: int
     shape: Shape | None  # None if the branches of an If disagree on the rank
     elements: int  # at most
-    constant: bool = False  # It is computed ahead of time, and gets no buffer.
+    constant: bool = False  # It is stored in the model, or computed ahead of time.
     value: NDArray[Any] | None = None  # kept for small tensors, as shapes may depend on them
 
     @classmethod
@@ -57,11 +47,20 @@ class Tensor:
 @dataclass(eq=False, slots=True)
 class Node:
     position: int  # in its graph's list of nodes
-    operator: str
-    inputs: Sequence[Tensor]
-    outputs: Sequence[Tensor]
+    proto: onnx.NodeProto
+    inputs: Sequence[Tensor | None]  # by position, None if omitted; then what its bodies read
+    outputs: Sequence[Tensor]  # without omitted ones
     bodies: Sequence["Graph"] = ()
     has_effects: bool = False  # It draws random numbers, or nothing is known about it.
+    number: int | None = None  # This is its position once reordered.
+
+    @property
+    def operator(self) -> str:
+        return self.proto.op_type
+
+    @property
+    def given_inputs(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor]
 
 
 @dataclass(eq=False, slots=True)
@@ -70,6 +69,18 @@ class Graph:
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor] = ()
     nodes: list[Node] = field(default_factory=list)  # those that run: constant ones are left out
+    folded: list[Tensor] = field(default_factory=list)  # the results of the constant ones
+
+    def walk(self) -> Iterator["Graph"]:
+        """Yield this graph and the bodies that can run in it, at any depth."""
+        yield self
+        for node in self.nodes:
+            for body in node.bodies:
+                yield from body.walk()
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
 def bodies_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -89,6 +100,22 @@ def all_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 def all_graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
     return [graph, *(body for node in all_nodes(graph.node) for body in bodies_of(node))]
+
+
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """Return the names that the node reads, and those that its bodies read from the graphs around them."""
+    names = [name for name in node.input if name]
+    for body in bodies_of(node):
+        inside = set(names_defined(body))
+        read = [*(name for inner in body.node for name in names_read(inner)), *(o.name for o in body.output)]
+        names += [name for name in read if name not in inside]
+    return names
+
+
+def names_defined(graph: onnx.GraphProto) -> Iterator[str]:
+    yield from (info.name for info in graph.input)
+    yield from (tensor.name for tensor in graph.initializer)
+    yield from (name for node in graph.node for name in node.output)
 
 
 def describe(node: onnx.NodeProto) -> str:

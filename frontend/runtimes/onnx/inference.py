@@ -1,25 +1,38 @@
 """Walks a model's graphs once, resolving names and settling each tensor's shape."""
 
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
 
-from memplan.runtimes.onnx import control_flow
-from memplan.runtimes.onnx.dimensions import Dimensions, Partial, checked
-from memplan.runtimes.onnx.graph import Graph, Node, Tensor, all_graphs, bodies_of, describe
-from memplan.runtimes.onnx.operators import DATA_DEPENDENT, Operators, has_effects, stored_value
+from memplan.runtimes.onnx import control_flow, shape_rules
+from memplan.runtimes.onnx.dimensions import Dimensions, Dims, OpenShapeError, checked
+from memplan.runtimes.onnx.graph import (
+    Graph,
+    Node,
+    Tensor,
+    all_graphs,
+    bodies_of,
+    describe,
+    names_defined,
+    names_read,
+)
+from memplan.runtimes.onnx.operators import DATA_DEPENDENT, Inputs, Operators
+from memplan.runtimes.onnx.sizes import Dimension, up_to
+from memplan.runtimes.onnx.values import stored_value
 from memplan.solver.model.errors import InvalidInput
 
+_OPEN = Tensor("", 0, None, 0)  # This stands for each tensor that comes of one with no known shape.
 
-def infer_graph(model: onnx.ModelProto, dims: Mapping[str, int], folder: Path) -> Graph:
-    """`folder` is where the model's external data is."""
+
+def infer_graph(model: onnx.ModelProto, dims: Dims, folder: Path, *, fold: bool = True) -> Graph:
+    """`folder` is where the model's external data is. Without `fold`, constant nodes run like any other."""
     graph = model.graph
-    definitions = Counter(name for body in all_graphs(graph) for name in set(_defined_names(body)))
+    definitions = Counter(name for body in all_graphs(graph) for name in set(names_defined(body)))
     repeated = frozenset(name for name, count in definitions.items() if count > 1)
-    context = Context(Operators(model), Dimensions(graph, dims), folder, repeated)
+    context = Context(Operators(model), Dimensions(graph, dims), folder, repeated, fold)
     scope = Scope(context, graph, ChainMap(), prefix="")
     # Old exporters list every weight among the inputs too.
     inputs = [info for info in graph.input if info.name not in scope.tensors]
@@ -36,6 +49,7 @@ class Context:
     dimensions: Dimensions
     folder: Path
     repeated: frozenset[str]  # names that several graphs define
+    fold: bool
 
 
 class Scope:
@@ -62,12 +76,16 @@ class Scope:
             self._define(formal.name, tensor)
         result = Graph(self.graph, inputs)
         for position, proto in enumerate(self.graph.node):
-            node = self._node(position, proto)
+            node = self._node_unless_open(position, proto)
             for name, tensor in zip(filter(None, proto.output), node.outputs, strict=True):
                 self._define(name, tensor)
             if not node.outputs or not node.outputs[0].constant:
                 result.nodes.append(node)
+            elif proto.op_type != "Constant":
+                result.folded += node.outputs
         result.outputs = [self.find(info.name, "a graph's output") for info in self.graph.output]
+        if self.prefix and _OPEN in result.outputs:
+            raise OpenShapeError
         declarations = (*self.graph.input, *self.graph.value_info, *self.graph.output)
         self.dimensions.compare(
             self.prefix, [(self.tensors[i.name], i.type) for i in declarations if i.name in self.tensors]
@@ -93,7 +111,7 @@ class Scope:
         if name not in self.tensors:
             raise InvalidInput(
                 f"{reader} reads {name!r}, which nothing before it defines. "
-                "Sort the model's nodes topologically, or export it again."
+                "If the nodes are only out of order, --emit sorts them. Otherwise export the model again."
             )
         return self.tensors[name]
 
@@ -106,77 +124,81 @@ class Scope:
         tensor = checked(Tensor.shaped(self.name(name), stored.data_type, tuple(stored.dims)))
         return replace(tensor, constant=True, value=stored_value(stored, self.context.folder))
 
+    def _node_unless_open(self, position: int, node: onnx.NodeProto) -> Node:
+        """Go on past a node whose shapes stay open, so that every root cause is found in one run."""
+        try:
+            if not any(self.tensors.get(name) is _OPEN for name in names_read(node)):
+                return self._node(position, node)
+        except OpenShapeError:
+            pass
+        except InvalidInput:
+            if not self.dimensions.causes:  # Otherwise the fault may lie with a stand-in for an open size.
+                raise
+        return Node(position, node, [], [_OPEN for name in node.output if name])
+
     def _node(self, position: int, node: onnx.NodeProto) -> Node:
-        inputs = {name: self.find(name, describe(node)) for name in node.input if name}
-        schema = self.context.operators.schema(node)
+        operators = self.context.operators
+        inputs = [self.find(name, describe(node)) if name else None for name in node.input]
+        schema = operators.schema(node)
         if schema is not None and node.op_type in control_flow.OPERATORS:
             outputs, bodies = control_flow.infer(self, node, schema.since_version)
             # A branch that never runs must still come after the tensors that it names.
-            inputs |= {name: self.tensors[name] for name in _read_by_bodies(node) if name in self.tensors}
-            return Node(position, node.op_type, list(inputs.values()), outputs, bodies)
+            inputs += [self.tensors[name] for name in names_read(node) if name in self.tensors]
+            return Node(position, node, inputs, outputs, bodies)
         if any(True for _ in bodies_of(node)):
             raise InvalidInput(
                 f"{describe(node)} has a body, and only those of If, Loop and Scan can be planned. "
                 "Export the model with those operators."
             )
-        outputs = self._outputs(node, inputs, is_custom=schema is None)
+        if (
+            schema is not None
+            and node.op_type == "Constant"
+            and [a.name for a in node.attribute] == ["value"]
+        ):
+            outputs = [self._stored(name, node.attribute[0].t) for name in node.output if name]
+        else:
+            outputs = self._outputs(node, inputs)
+        has_effects = operators.has_effects(node)
+        constant = not has_effects and (self.context.fold or node.op_type == "Constant")
         # The model's outputs are in the workspace even if they never change.
-        constant = not has_effects(schema) and self._results.isdisjoint(node.output)
-        constant = constant and all(tensor.constant for tensor in inputs.values())
+        constant = constant and self._results.isdisjoint(node.output)
+        constant = constant and all(tensor.constant for tensor in inputs if tensor)
         for tensor in outputs:
             tensor.constant = constant
-        return Node(position, node.op_type, list(inputs.values()), outputs, has_effects=has_effects(schema))
+        return Node(position, node, inputs, outputs, has_effects=has_effects)
 
-    def _outputs(self, node: onnx.NodeProto, inputs: Mapping[str, Tensor], is_custom: bool) -> list[Tensor]:
-        names = [name for name in node.output if name]
-        if not is_custom and node.op_type == "Constant" and [a.name for a in node.attribute] == ["value"]:
-            return [self._stored(name, node.attribute[0].t) for name in names]
-        operators = self.context.operators
-        inferred = {} if is_custom else operators.infer(node, inputs)
-        values = {} if is_custom else operators.fold(node, inputs, inferred)
-        source = describe(node) + _unread(inputs)
-        outputs = []
-        for name in names:
-            partial, value = inferred.get(name, Partial()), values.get(name)
-            if value is not None and node.op_type == "NonZero":
-                partial = partial._replace(shape=value.shape)
-            elif not is_custom and node.op_type in DATA_DEPENDENT:
-                partial = self._bounded(name, partial, f"it depends on the data in {source}")
-            tensor = self.dimensions.settle(self.name(name), partial, self.declared(name), source)
-            if value is not None and value.shape == tensor.shape and value.dtype.kind in "biuf":
-                tensor.value = value.astype(onnx.helper.tensor_dtype_to_np_dtype(tensor.element_type))
+    def _outputs(self, node: onnx.NodeProto, inputs: Inputs) -> list[Tensor]:
+        operators, outputs = self.context.operators, []
+        for name, inferred in zip(filter(None, node.output), operators.infer(node, inputs), strict=True):
+            own, declared, source = self.name(name), self.declared(name), describe(node) + _unread(inputs)
+            shape = list(inferred.shape or ())
+            ceilings = _ceilings(own, node, inputs, len(shape)) if None in shape else []
+            if None in shape and node.op_type in DATA_DEPENDENT:
+                # A declared size would be that of one traced run, so it is no bound.
+                reason = f"it depends on the data in {source}"
+                for axis in (axis for axis, size in enumerate(shape) if size is None):
+                    ceiling = ceilings[axis] if ceilings else None
+                    shape[axis] = self.dimensions.bound(own, axis, declared, reason, ceiling)
+                inferred = inferred._replace(shape=shape)
+            tensor = self.dimensions.settle(own, inferred, declared, source, ceilings)
+            tensor.value = inferred.value
             outputs.append(tensor)
         return outputs
 
-    def _bounded(self, name: str, inferred: Partial, reason: str) -> Partial:
-        """A declared size would be that of one traced run, so each open axis takes the user's bound."""
-        if inferred.shape is None:
-            return inferred
-        shape = [
-            self.dimensions.bound(self.name(name), axis, self.declared(name), reason)
-            if size is None
-            else size
-            for axis, size in enumerate(inferred.shape)
-        ]
-        return inferred._replace(shape=shape)
+
+def _ceilings(name: str, node: onnx.NodeProto, inputs: Inputs, rank: int) -> list[Dimension]:
+    """Return, by axis of the output `name`, a dimension that covers all that any data can make of it."""
+    longest = shape_rules.ceilings(shape_rules.Operands(node, inputs))
+    if longest is None or node.domain not in ("", "ai.onnx"):
+        return []
+    if node.op_type == "NonZero" and inputs[0]:  # Exporters repeat it for each use of one mask.
+        name = f"nonzero in {inputs[0].name}"
+    return [up_to(f"{name}, axis {axis}", longest[axis % len(longest)]) for axis in range(rank)]
 
 
-def _unread(inputs: Mapping[str, Tensor]) -> str:
+def _unread(inputs: Inputs) -> str:
     """A hint for when a shape cannot be inferred because the data of a small constant is missing."""
-    for name, tensor in inputs.items():
-        if tensor.constant and tensor.value is None and tensor.elements <= 8:
-            return f" (the value of {name!r} is unknown: is any external data beside the model?)"
+    for tensor in inputs:
+        if tensor and tensor.constant and tensor.value is None and tensor.elements <= 8:
+            return f" (the value of {tensor.name!r} is unknown: is any external data beside the model?)"
     return ""
-
-
-def _defined_names(graph: onnx.GraphProto) -> Iterator[str]:
-    yield from (info.name for info in graph.input)
-    yield from (tensor.name for tensor in graph.initializer)
-    yield from (name for node in graph.node for name in node.output)
-
-
-def _read_by_bodies(node: onnx.NodeProto) -> Iterator[str]:
-    for body in bodies_of(node):
-        for graph in all_graphs(body):
-            yield from (name for inner in graph.node for name in inner.input)
-            yield from (info.name for info in graph.output)

@@ -6,19 +6,23 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from memplan.formats.placements import entries
+
 POISON = 0xA5
 
 
 class Run:
     """Logs each value that a node reads or writes. Without a plan, each tensor has an array of its own."""
 
-    def __init__(self, model, feeds, plan=None):
+    def __init__(self, model, feeds, plan=None, kernels="any"):
         self.opsets = {opset.domain: opset.version for opset in model.opset_import}
         self.plan = plan
+        self.in_place = kernels == "in-place"
         self.log = []
         self.placed = set()
         if plan is not None:
-            self.arena = np.full(plan.pool_sizes["workspace"], POISON, np.uint8)
+            self.pools = {name: np.full(size, POISON, np.uint8) for name, size in plan.pool_sizes.items()}
+            self.places = {name: place for name, *place in entries(plan)}
         self.outputs = [value.copy() for value in self.graph(model.graph, ChainMap(), "", feeds)]
 
     def graph(self, graph, outer, prefix, feeds):
@@ -26,7 +30,7 @@ class Run:
         values.update({name: self.store(prefix, name, value) for name, value in feeds.items()})
         for node in graph.node:
             # A kernel may write its outputs before it has read its inputs.
-            for name in filter(None, node.output):
+            for name in filter(None, node.output) if not self.in_place else ():
                 self.poison(prefix, name)
             inputs = [values[name] if name else None for name in node.input]
             run = getattr(self, node.op_type, self.operator)
@@ -76,8 +80,8 @@ class Run:
         return next((known for known in (prefix + name, name) if known in (self.plan or ())), None)
 
     def bytes_of(self, buffer):
-        offset = self.plan[buffer].offset
-        return self.arena[offset : offset + self.plan.problem.size[self.plan.problem.rows[buffer]]]
+        pool, offset, size = self.places[buffer]
+        return self.pools[pool][offset : offset + size]
 
     def poison(self, prefix, name):
         if (buffer := self.buffer(prefix, name)) is not None:
@@ -99,8 +103,8 @@ def node_graph(node):
     return onnx.helper.make_graph([node], "one", [], [])
 
 
-def corrupted_tensors(model, feeds, plan):
+def corrupted_tensors(model, feeds, plan, kernels="any"):
     """The names of the tensors that read differently in the arena."""
     with np.errstate(all="ignore"):
-        pairs = zip(Run(model, feeds).log, Run(model, feeds, plan).log, strict=False)
+        pairs = zip(Run(model, feeds).log, Run(model, feeds, plan, kernels).log, strict=False)
     return {expected[0] for expected, found in pairs if expected != found}

@@ -43,29 +43,30 @@ def feeds_for(proto, flag=True):
 @pytest.mark.parametrize("name", BOUNDS)
 def test_light_models_are_placed_optimally(name):
     plan = solve(read_problem(LIGHT / f"light_{name}.onnx"))
-    assert (plan.status, plan.pool_sizes) == ("optimal", {"workspace": BOUNDS[name]})
+    assert (plan.status, plan.pool_sizes["workspace"]) == ("optimal", BOUNDS[name])
 
 
 def test_a_real_model_runs_in_its_arena_and_not_in_a_broken_one():
     planned = plan_model(LIGHT / "light_squeezenet.onnx")
     feeds = feeds_for(planned.model)
     assert not corrupted_tensors(planned.model, feeds, planned.plan)
-    broken = Plan.from_offsets(planned.plan.problem, planned.plan.offsets // 32 * 16)
+    broken = Plan.from_offsets(planned.plan.problem, planned.plan.offsets // 32 * 16, planned.plan.pool_index)
     assert corrupted_tensors(planned.model, feeds, broken)
 
 
 @pytest.mark.parametrize("reorder_nodes", [False, True])
 @pytest.mark.parametrize("name", ["BRANCHES", "LOOP", "SCAN", "FUNCTIONS"])
-def test_control_flow_runs_in_one_arena(name, reorder_nodes):
+@pytest.mark.parametrize("kernels", ["any", "in-place"])
+def test_control_flow_runs_in_one_arena(name, reorder_nodes, kernels):
     original = model(getattr(models, name))
-    planned = plan_model(original, reorder_nodes=reorder_nodes)
+    planned = plan_model(original, reorder_nodes=reorder_nodes, kernels=kernels)
     assert planned.plan.status == "optimal"
     assert planned.plan.peak < planned.plan.problem.size.sum()
     placed = set()
     for flag in True, False:
         feeds = feeds_for(original, flag)
-        assert not corrupted_tensors(planned.model, feeds, planned.plan)
-        run = Run(planned.model, feeds, planned.plan)
+        assert not corrupted_tensors(planned.model, feeds, planned.plan, kernels)
+        run = Run(planned.model, feeds, planned.plan, kernels)
         for found, expected in zip(run.outputs, ReferenceEvaluator(original).run(None, feeds), strict=True):
             np.testing.assert_array_equal(found, expected)
         placed |= run.placed
@@ -112,18 +113,19 @@ def random_nodes(rng, visible, fresh, depth):
     return "\n".join(lines), visible[-1]
 
 
-def test_random_nested_models_run_in_one_arena_after_reordering():
+@pytest.mark.parametrize("kernels", ["any", "in-place"])
+def test_random_nested_models_run_in_one_arena_after_reordering(kernels):
     reordered = 0
     for seed in range(25):
         nodes, last = random_nodes(random.Random(seed), ["x"], (f"v{i}" for i in range(9999)), depth=0)
         constants = "int64 trips = {2}, bool go = {1}, int64[1] from = {3}, int64[1] to = {11}"
         original = model(f"g (float[8] x, bool flag) => (float[8] {last}) <{constants}> {{ {nodes} }}")
-        planned = plan_model(original, solve=lambda problem: solve(problem, method="greedy"))
+        planned = plan_model(original, kernels=kernels, solve=lambda problem: solve(problem, method="greedy"))
         onnx.checker.check_model(planned.model)
         reordered += planned.reordered
         for flag in True, False:
             feeds = feeds_for(original, flag)
-            assert not corrupted_tensors(planned.model, feeds, planned.plan), seed
-            found = Run(planned.model, feeds, planned.plan).outputs
+            assert not corrupted_tensors(planned.model, feeds, planned.plan, kernels), seed
+            found = Run(planned.model, feeds, planned.plan, kernels).outputs
             np.testing.assert_array_equal(found, ReferenceEvaluator(original).run(None, feeds))
     assert reordered >= 5

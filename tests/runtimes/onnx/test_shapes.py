@@ -70,7 +70,7 @@ def test_small_external_tensors_are_read_and_missing_ones_are_named(tmp_path):
         read_problem(path)
 
 
-def test_constants_get_no_buffer_unless_random_or_returned():
+def test_constants_have_their_own_pool_unless_random_or_returned():
     text = """g (float[4] x, int64[1] shape) => (float[4] y, float[4] fixed) <int64[1] shape = {4}> {
         weights = ConstantOfShape(shape)
         folded = Neg(weights)
@@ -78,7 +78,10 @@ def test_constants_get_no_buffer_unless_random_or_returned():
         fixed = Abs(folded)
         y = Sum(x, folded, noise)
     }"""
-    assert set(sizes_of(text)) == {"x", "noise", "fixed", "y"}
+    pools = {buffer.name: buffer.pools for buffer in read_problem(model(text)).buffers}
+    assert pools == dict.fromkeys(["weights", "folded"], ("constants",)) | dict.fromkeys(
+        ["x", "noise", "fixed", "y"], ("workspace",)
+    )
 
 
 @pytest.mark.parametrize(("opset", "size"), [(9, 120), (10, 30), (13, 30)])
@@ -106,7 +109,6 @@ def test_narrow_elements_are_packed(element, size):
         ("t = Cast <to = 8> (x)", "'t' holds strings"),
         ("t = SplitToSequence(x)", "'t' is of sequence type"),
         ("t = vendor.Magic(x)", "type and shape of tensor 't', from the Magic node.*value_info"),
-        ("t = NonZero(x)", r"'t' has no fixed size on axis 1.*--dim 't\[1\]=N'"),
         ("t = Neg(later)", "reads 'later', which nothing before it defines"),
         ("y = Neg(x)", "'y' is empty or defined twice"),
         ("t = MatMul(x)", "the MatMul node that computes 't' is invalid"),
@@ -142,8 +144,7 @@ def test_a_bound_is_not_taken_for_the_size():
         count = Shape <start = 1> (t)
         rest = Slice(x, count, end)
     }"""
-    with pytest.raises(InvalidInput, match="axis 0 of tensor 'rest'"):
-        sizes_of(text, hits=5)
+    assert sizes_of(text, hits=5)["rest"] == 36
 
 
 def test_names_that_several_bodies_define_are_qualified():
@@ -192,9 +193,8 @@ def test_a_carried_value_that_grows_needs_a_bound():
 @pytest.mark.parametrize("declared", ["1", "n"])
 def test_a_declaration_does_not_bound_a_size_that_depends_on_data(declared):
     text = f"g (float[n, 4] x) => (int64[2, {declared}] y) {{ y = NonZero(x) }}"
-    with pytest.raises(InvalidInput, match=r"depends on the data.*--dim 'y\[1\]=N'"):
-        sizes_of(text, n=5)
-    assert sizes_of(text, n=5, **{"y[1]": 20})["y"] == 320
+    assert sizes_of(text, n=5)["y"] == 2 * 20 * 8
+    assert sizes_of(text, n=5, **{"y[1]": 10})["y"] == 2 * 10 * 8
 
 
 @pytest.mark.parametrize(("alignment", "expected"), [(None, 16), (1, 4), (64, 64)])

@@ -1,0 +1,252 @@
+"""The output shapes of common operators at every size at once, where an operand varies.
+
+onnx gives the same shapes one size at a time, which serves for every operator that is not here. At a size
+where a node is invalid no run gets past it, so a rule may give any length there.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from memplan.runtimes.onnx.graph import Tensor, attributes_of
+from memplan.runtimes.onnx.sizes import Dimension, TooManySizesError, Varying, combine, most, product, up_to
+
+BROADCASTING = frozenset(
+    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max
+    Mean Min Mod Mul Or Pow Sub Sum Where Xor""".split()  # noqa: SIM905
+)
+
+
+class UnknownOperandError(Exception):
+    """A rule needs a shape or a value that only the run gives."""
+
+
+class Operands(NamedTuple):
+    """What a rule can ask about a node."""
+
+    node: onnx.NodeProto
+    tensors: Sequence[Tensor | None]  # By position; None if omitted.
+
+    def shape(self, position: int) -> list[Dimension]:
+        tensor = self.tensors[position]
+        if tensor is None or tensor.shape is None:
+            raise UnknownOperandError
+        return list(tensor.shape)
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        return attributes_of(self.node).get(name, default)
+
+    def numbers(self, position: int, attribute: str = "", default: Sequence[Any] = ()) -> list[Any]:
+        """Return the values of an operand, which older operator sets may give as an attribute."""
+        tensor = self.tensors[position] if position < len(self.tensors) else None
+        if tensor is None:
+            return list(self.attribute(attribute, default))
+        if tensor.value is None:
+            raise UnknownOperandError
+        return list(tensor.value.ravel().tolist())
+
+    def axes(self, position: int, count: int) -> list[int]:
+        axes = self.numbers(position, "axes", range(count))
+        if any(isinstance(axis, Varying) for axis in axes):
+            raise UnknownOperandError
+        return axes
+
+
+class Cut(NamedTuple):
+    """What a Slice takes along one axis."""
+
+    start: Dimension
+    length: Dimension
+    step: Dimension
+
+
+def output_shape(operands: Operands) -> list[Dimension] | None:
+    """Return the shape of the node's outputs, or None if no rule gives it."""
+    kind = operands.node.op_type
+    rule = _broadcasting if kind in BROADCASTING else _RULES.get(kind)
+    try:
+        return rule(operands) if rule else None
+    except (UnknownOperandError, TooManySizesError, IndexError, ValueError, TypeError):
+        return None  # If the node is malformed, onnx says how.
+
+
+def cuts(operands: Operands) -> list[Cut]:
+    """Return what a Slice node takes along each axis of its input."""
+    shape = operands.shape(0)
+    starts, ends = operands.numbers(1, "starts"), operands.numbers(2, "ends")
+    steps = operands.numbers(4, default=[1] * len(starts))
+    result = [Cut(0, size, 1) for size in shape]
+    for axis, start, end, step in zip(operands.axes(3, len(starts)), starts, ends, steps, strict=True):
+        first = combine(_slice_start, shape[axis], start, step)
+        result[axis] = Cut(first, _length(_slice_length, shape[axis], first, end, step), step)
+    return result
+
+
+def _length(function: Callable[..., Any], *operands: Any) -> Dimension:
+    length: Dimension = combine(lambda *tables: np.maximum(function(*tables), 0).astype(np.int64), *operands)
+    return length
+
+
+def _broadcast_axis(first: Dimension, second: Dimension) -> Dimension:
+    if first == 1 or second in (1, first):
+        return second if first == 1 else first
+    if not isinstance(first, Varying) or not isinstance(second, Varying):
+        return second if isinstance(first, Varying) else first
+    try:
+        return _length(lambda a, b: np.where(a == 1, b, a), first, second)
+    except TooManySizesError:
+        return up_to(first.symbol + second.symbol, max(first.most, second.most))
+
+
+def _broadcast(shapes: Sequence[list[Dimension]]) -> list[Dimension]:
+    rank = max(map(len, shapes))
+    padded = [[1] * (rank - len(shape)) + shape for shape in shapes]
+    return [reduce(_broadcast_axis, sizes) for sizes in zip(*padded, strict=True)]
+
+
+def _broadcasting(operands: Operands) -> list[Dimension] | None:
+    if operands.attribute("broadcast"):  # Before operator set 7, the second operand was fitted to the first.
+        return None
+    return _broadcast([operands.shape(position) for position in range(len(operands.tensors))])
+
+
+def _given_shape(operands: Operands, position: int = 0) -> list[Dimension]:
+    return [_length(np.asarray, size) for size in operands.numbers(position)]
+
+
+def _expand(operands: Operands) -> list[Dimension]:
+    return _broadcast([operands.shape(0), _given_shape(operands, 1)])
+
+
+def _tile(operands: Operands) -> list[Dimension]:
+    return [product(pair) for pair in zip(operands.shape(0), _given_shape(operands, 1), strict=True)]
+
+
+def _flatten(operands: Operands) -> list[Dimension]:
+    shape, axis = operands.shape(0), operands.attribute("axis", 1)
+    return [product(shape[:axis]), product(shape[axis:])]
+
+
+def _reshape(operands: Operands) -> list[Dimension]:
+    source, shape = operands.shape(0), operands.numbers(1, "shape")
+    for axis, size in enumerate(source[: len(shape)] if not operands.attribute("allowzero") else ()):
+        if shape[axis] == 0:
+            shape[axis] = size
+        elif isinstance(shape[axis], Varying) and shape[axis].least <= 0 and shape[axis] != size:
+            # A computed 0 copies the input's axis too. With no elements in all, the 0 serves as well.
+            shape[axis] = combine(
+                lambda new, old, count: np.where((new == 0) & (count > 0), old, new),
+                *(shape[axis], size, product(source)),
+            )
+    if any(isinstance(size, Varying) and size.least < 0 for size in shape):
+        raise UnknownOperandError
+    if -1 in shape:
+        others = product([size for size in shape if size != -1])
+        shape[shape.index(-1)] = _length(_quotient, product(source), others)
+    return shape
+
+
+def _quotient(count: Any, others: Any) -> Any:
+    """Where the other axes are empty, -1 has no meaning. Its usual length keeps a fixed axis fixed."""
+    quotient = count // np.maximum(others, 1)
+    return np.where(others > 0, quotient, np.min(quotient, where=others > 0, initial=np.max(quotient)))
+
+
+def _concat(operands: Operands) -> list[Dimension]:
+    shapes = [operands.shape(position) for position in range(len(operands.tensors))]
+    shape = [
+        next((size for size in sizes if isinstance(size, int)), sizes[0])
+        for sizes in zip(*shapes, strict=True)
+    ]
+    axis = operands.attribute("axis", 1)
+    shape[axis] = _length(lambda *sizes: sum(sizes), *(each[axis] for each in shapes))
+    return shape
+
+
+def _slice_start(size: Any, start: Any, step: Any) -> Any:
+    start = np.clip(start, -(2**62), 2**62)
+    return np.maximum(np.minimum(np.where(start < 0, start + size, start), size - (step < 0)), 0)
+
+
+def _slice_length(size: Any, first: Any, end: Any, step: Any) -> Any:
+    end = np.clip(end, -(2**62), 2**62)
+    end = np.clip(np.where(end < 0, end + size, end), np.where(step < 0, -1, 0), size - (step < 0))
+    return np.minimum(-((first - end) // step), size)
+
+
+def _pad(operands: Operands) -> list[Dimension]:
+    shape, pads = operands.shape(0), operands.numbers(1, "pads")
+    axes = operands.axes(3, len(shape))
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        shape[axis] = _length(lambda *lengths: sum(lengths), shape[axis], before, after)
+    return shape
+
+
+def _range(operands: Operands) -> list[Dimension]:
+    (start,), (limit,), (delta,) = map(operands.numbers, range(3))
+    return [_length(lambda a, b, step: np.ceil((b - a) / np.float64(step)), start, limit, delta)]
+
+
+def _windows(operands: Operands) -> list[Dimension] | None:
+    """Convolutions and pools."""
+    kind, (batch, channels, *sizes) = operands.node.op_type, operands.shape(0)
+    padding = operands.attribute("auto_pad", b"NOTSET")
+    if operands.attribute("ceil_mode") or operands.attribute("output_shape"):
+        return None
+    if padding.startswith(b"SAME") and (kind == "ConvTranspose" or operands.attribute("pads")):
+        return None
+    kernel = operands.attribute("kernel_shape")
+    if "Conv" in kind:
+        weights = operands.shape(3 if kind == "QLinearConv" else 1)
+        kernel, groups = kernel or weights[2:], operands.attribute("group", 1)
+        channels = product([weights[1], groups]) if kind == "ConvTranspose" else weights[0]
+    ones, zeros = [1] * len(sizes), [0] * 2 * len(sizes)
+    strides, dilations = operands.attribute("strides", ones), operands.attribute("dilations", ones)
+    pads, extra = operands.attribute("pads", zeros), operands.attribute("output_padding", zeros)
+
+    def length(size: Any, taps: Any, axis: int) -> Any:
+        span = (taps - 1) * dilations[axis] + 1 - pads[axis] - pads[axis + len(sizes)]
+        if kind == "ConvTranspose":
+            return (size - 1) * strides[axis] + span + extra[axis]
+        if padding.startswith(b"SAME"):
+            return -(-size // strides[axis])
+        # onnx and onnxruntime round towards zero, so a window a little too wide still gives one position.
+        return np.where(size < span, -((span - size) // strides[axis]), (size - span) // strides[axis]) + 1
+
+    return [batch, channels, *(_length(length, size, kernel[axis], axis) for axis, size in enumerate(sizes))]
+
+
+def ceilings(operands: Operands) -> list[int] | None:
+    """Return how long an axis of the node's result can be whatever the data, by axis or as one for all."""
+    kind = operands.node.op_type
+    if kind not in ("Slice", "TopK", "NonZero", "Unique", "Compress", "NonMaxSuppression"):
+        return None
+    data = operands.tensors[0]
+    if data is None or data.shape is None:
+        return None
+    if kind in ("Slice", "TopK"):
+        return list(map(most, data.shape))
+    if kind == "NonMaxSuppression":  # Each box can be chosen once for each class.
+        scores = operands.tensors[1]
+        return [scores.elements] if scores else None
+    axis = operands.attribute("axis")
+    return [data.elements if axis is None else most(data.shape[axis])]
+
+
+_RULES: dict[str, Callable[[Operands], list[Dimension] | None]] = {
+    "Concat": _concat,
+    "ConstantOfShape": _given_shape,
+    "Expand": _expand,
+    "Flatten": _flatten,
+    "Pad": _pad,
+    "Range": _range,
+    "Reshape": _reshape,
+    "Slice": lambda operands: [cut.length for cut in cuts(operands)],
+    "Tile": _tile,
+    **dict.fromkeys(
+        ["Conv", "ConvInteger", "ConvTranspose", "QLinearConv", "AveragePool", "MaxPool"], _windows
+    ),
+}
