@@ -112,7 +112,7 @@ def test_the_capacity_is_that_of_the_whole_arena(device):
         tflite.plan_model(EXAMPLE, device=device, capacity=arena - 16)
 
 
-def later_check_holds(tmp_path):
+def test_check_holds_a_model_to_a_capacity_too(tmp_path):
     planned = tflite.plan_model(EXAMPLE, device="cortex-m4")
     (model := tmp_path / "planned.tflite").write_bytes(planned.data)
     assert "fits, in 100%" in words(run("check", model, "--capacity", planned.arena))
