@@ -41,7 +41,7 @@ SECTIONS: dict[str, Data | None] = {
     "two_pools": Data("corpus/hard"),
     "spill_against_sram": None,
     "whole_device": Data("corpus/large", "iopddl_S.*"),
-    "tflite_savings": Data("models/tflite"),
+    "tflite_savings": Data("models"),
     "onnx_savings": Data("models/onnx"),
     "scaling": None,
     "ir_scaling": None,

@@ -1,7 +1,6 @@
 """Measures the whole arena of each TFLite model on a Cortex-M4 and a Cortex-M55, stock and planned."""
 
 import statistics
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -31,16 +30,13 @@ def cases(settings: Settings) -> list[Row]:
 def measure(model: str, seed: int | None = None) -> Row:
     """Predict the arenas. The tests hold the predictions against those measured on the emulator."""
     data = Path(model).read_bytes() if seed is None else tflite.example_model(seed)
-    tflite.plan_model(tflite.example_model(), device="cortex-m4")  # Loads the kernels, off the clock.
     try:
         portable = tflite.plan_model(data)
     except InvalidInput as error:
         return {"note": "refused", "reason": str(error)}
-    row: Row = {"M4, no device": portable.arenas["cortex-m4"].size, "seconds": 0.0}
+    row: Row = {"M4, no device": portable.arenas["cortex-m4"].size}
     for label, device in DEVICES.items():
-        began = time.process_time()
         planned = tflite.plan_model(data, device=device)
-        row["seconds"] = max(row["seconds"], time.process_time() - began)
         row |= {f"{label}, stock": planned.stock_arena, f"{label}, planned": planned.arena}
     return row | {"note": "unknown operators" if portable.unknown_operators else ""}
 
@@ -61,13 +57,13 @@ def report(frame: pd.DataFrame) -> str:
     table = [_line(row) for row in cnns]
     if cnns:
         means = {c: f"**{statistics.geometric_mean(_share(row, c) for row in cnns):.2f}**" for c in COLUMNS}
-        table.append({"model": "**share of stock, geometric mean**", **means, "CPU seconds": ""})
+        table.append({"model": "**share of stock, geometric mean**", **means})
     return markdown(pd.DataFrame(table + [_line(row) for row in rows if row not in cnns]))
 
 
 def _line(row: Row) -> Row:
     cells = {column: _cell(row, column) for column in COLUMNS}
-    return {"model": Path(row["model"]).stem, **cells, "CPU seconds": f"{row['seconds']:.2f}"}
+    return {"model": Path(row["model"]).stem, **cells}
 
 
 EXPERIMENT = Experiment(name="tflite_savings", cases=cases, measure=measure, report=report)

@@ -42,11 +42,11 @@ def run_check(problem_path: Path, plan_path: Path | None, memory: Memory, readin
 
 
 def _check_model(path: Path, kind: Input, memory: Memory, reading: Reading) -> Exit:
-    if memory != Memory():
+    if memory != Memory(capacity=memory.capacity):
         raise InvalidInput(
-            f"{path}: --capacity, --alignment and --replan do not apply to a model's plan. Leave them out."
+            f"{path}: --alignment and --replan do not apply to a model's plan. Leave them out."
         )
-    show_summary(str(path), _VALID | adapter_of(kind).check(path, reading))
+    show_summary(str(path), _VALID | adapter_of(kind).check(path, reading, memory))
     return Exit.DONE
 
 

@@ -4,18 +4,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from memplan.cli.options import Reading
+from memplan.cli.options import Memory, Reading
 from memplan.cli.plan.request import Outcome, Request
 from memplan.runtimes import tflite
 from memplan.runtimes.tflite import summary
 from memplan.runtimes.tflite.arena.builds import device_arenas, warnings_about
-from memplan.runtimes.tflite.capacity import require_fit
+from memplan.runtimes.tflite.capacity import require_fit, why_too_large
 from memplan.runtimes.tflite.checking import target_of
 from memplan.runtimes.tflite.file.model import ALIGNMENT
 from memplan.runtimes.tflite.file.offline_plan import has_plan, read_needs, read_offsets
 from memplan.runtimes.tflite.host.execution import require_runtime
 from memplan.runtimes.tflite.loading import open_with_builds
-from memplan.solver.model.errors import InvalidInput, Undecided
+from memplan.solver.model.errors import InvalidInput, InvalidPlan, Undecided
 from memplan.solver.model.units import format_bytes
 
 
@@ -31,7 +31,8 @@ def plan(request: Request) -> Outcome:
         raise InvalidInput(
             "--no-reorder needs -o FILE.tflite: without it the order is kept anyway. Leave it out."
         )
-    capacity = _take_capacity(request)
+    # The capacity limits the whole arena, so it must not reach the problem's pool, which is only the head.
+    capacity, request.memory = _capacity(request.memory), replace(request.memory, capacity=())
     if output and not writes_model:
         return _plan_as_given(request, capacity)
     if rewriting.verify:
@@ -47,12 +48,10 @@ def plan(request: Request) -> Outcome:
     return Outcome(planned.plan, headline=summary.headline_rows(planned, capacity), rows=rows, files=files)
 
 
-def _take_capacity(request: Request) -> int | None:
-    """Return --capacity, which limits the whole arena, and keep it from the pool, which is only the head."""
-    capacities = request.memory.capacities
+def _capacity(memory: Memory) -> int | None:
+    capacities = memory.capacities
     if len(capacities) > 1 or capacities.keys() - {"", "workspace"}:
         raise InvalidInput("A model has one arena. Give --capacity once, as a bare size such as 256KiB.")
-    request.memory = replace(request.memory, capacity=())
     return next(iter(capacities.values()), None)
 
 
@@ -96,7 +95,7 @@ def _plan_as_given(request: Request, capacity: int | None) -> Outcome:
     return Outcome(solved, headline=summary.arena_rows(arenas, stock, capacity), rows=rows)
 
 
-def check(path: Path, reading: Reading) -> dict[str, str]:
+def check(path: Path, reading: Reading, memory: Memory) -> dict[str, str]:
     """Check the plan that the model holds, and return the rows of the summary."""
     if reading.keep or reading.tie:
         raise InvalidInput("--keep and --tie are for planning, or for a plan file. Leave them out.")
@@ -104,7 +103,9 @@ def check(path: Path, reading: Reading) -> dict[str, str]:
     head = format_bytes(tflite.check_model(path, kernels=kernels, device=device).peak)
     with open_with_builds(path, kernels, device) as (model, builds):
         arenas = device_arenas(model, builds, read_offsets(model))
-        rows = summary.arena_rows(arenas, device_arenas(model, builds, {})) | {"Head": head}
+        if (capacity := _capacity(memory)) is not None and (excess := why_too_large(arenas, capacity)):
+            raise InvalidPlan(excess, "capacity")
+        rows = summary.arena_rows(arenas, device_arenas(model, builds, {}), capacity) | {"Head": head}
         if warnings := warnings_about(model, builds):
             rows["Warning"] = "\n".join(warnings)
         if not has_plan(model):
