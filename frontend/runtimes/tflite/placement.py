@@ -61,7 +61,7 @@ def solve_variant(variant: Variant, baseline: Baseline, solve: Solve, *, or_stoc
     solved = solve(variant.problem)
     best: Layout | None = None
     for proposal in _proposals(variant, baseline, solve, solved):
-        offsets = _with_intact_inputs_on_top(variant, proposal)
+        offsets = with_intact_inputs_on_top(variant, proposal)
         layout = baseline.improved_layout(variant.model, offsets, reuse_io=variant.io is None)
         if layout and (best is None or layout.head < best.head):
             best = layout
@@ -130,7 +130,7 @@ def _fallback_problems(variant: Variant, baseline: Baseline) -> Iterator[Problem
             yield kept_apart(roomy, shared)
 
 
-def _with_intact_inputs_on_top(variant: Variant, plan: Plan) -> Offsets:
+def with_intact_inputs_on_top(variant: Variant, plan: Plan) -> Offsets:
     """Return the file's offsets, with each input that must stay intact moved to the top of the head.
 
     The runtime takes an input to be free after its last use, and puts scratch in the lowest gap.
