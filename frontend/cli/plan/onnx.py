@@ -34,7 +34,7 @@ def plan(request: Request) -> Outcome:
             "Give --emit a file in the model's own folder."
         )
     planned, model = plan_loaded(model, bool(emit) and reorder, request.solve)
-    rows = {"Kernels": _kernels(model, planned.plan)}
+    rows = {} if request.interrupted and not model.in_place else {"Kernels": _kernels(model, planned.plan)}
     rows |= _dimension_rows(model, options.get("dims", {})) | _boundary_rows(model)
     if not emit:
         return Outcome(planned.plan, rows=rows)

@@ -175,7 +175,9 @@ def _infer_standard(node: onnx.NodeProto, inputs: Inputs, versions: Mapping[str,
         outputs[1] = Partial(onnx.TensorProto.BOOL if versions[""] >= 10 else data.element_type, data.shape)
     if node.op_type in resizing.OPERATORS and outputs:
         outputs[0] = resizing.with_room_for_rounding(node, versions[""], inputs, outputs[0])
-    if varying and (shape := shape_rules.output_shape(shape_rules.Operands(node, inputs))) is not None:
+    if (varying or any(map(_is_open, outputs))) and (
+        shape := shape_rules.output_shape(shape_rules.Operands(node, inputs))
+    ) is not None:
         outputs = [Partial(output.element_type, shape) for output in outputs]
     return outputs
 

@@ -1,4 +1,4 @@
-"""The output shapes of common operators at every size at once, where an operand varies.
+"""The output shapes of common operators at every size at once, where an operand varies or is partly unknown.
 
 onnx gives the same shapes one size at a time, which serves for every operator that is not here. At a size
 where a node is invalid no run gets past it, so a rule may give any length there.
@@ -18,6 +18,8 @@ BROADCASTING = frozenset(
     """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max
     Mean Min Mod Mul Or Pow Sub Sum Where Xor""".split()  # noqa: SIM905
 )
+
+Lengths = Sequence[Dimension | None]  # None stands for an axis that the data decides.
 
 
 class UnknownOperandError(Exception):
@@ -44,7 +46,14 @@ class Operands(NamedTuple):
         tensor = self.tensors[position] if position < len(self.tensors) else None
         if tensor is None:
             return list(self.attribute(attribute, default))
-        if tensor.value is None:
+        if None in (numbers := self.sizes(position)):
+            raise UnknownOperandError
+        return numbers
+
+    def sizes(self, position: int) -> list[Any]:
+        """Return the values of an operand that is a shape, with None for each that the data decides."""
+        tensor = self.tensors[position]
+        if tensor is None or tensor.value is None:
             raise UnknownOperandError
         return list(tensor.value.ravel().tolist())
 
@@ -63,13 +72,13 @@ class Cut(NamedTuple):
     step: Dimension
 
 
-def output_shape(operands: Operands) -> list[Dimension] | None:
+def output_shape(operands: Operands) -> Lengths | None:
     """Return the shape of the node's outputs, or None if no rule gives it."""
     kind = operands.node.op_type
     rule = _broadcasting if kind in BROADCASTING else _RULES.get(kind)
     try:
         return rule(operands) if rule else None
-    except (UnknownOperandError, TooManySizesError, IndexError, ValueError, TypeError):
+    except (UnknownOperandError, TooManySizesError, LookupError, ValueError, TypeError, ArithmeticError):
         return None  # If the node is malformed, onnx says how.
 
 
@@ -90,39 +99,52 @@ def _length(function: Callable[..., Any], *operands: Any) -> Dimension:
     return length
 
 
-def _broadcast_axis(first: Dimension, second: Dimension) -> Dimension:
+def _broadcast_axis(first: Dimension | None, second: Dimension | None) -> Dimension | None:
     if first == 1 or second in (1, first):
         return second if first == 1 else first
-    if not isinstance(first, Varying) or not isinstance(second, Varying):
-        return second if isinstance(first, Varying) else first
+    if isinstance(first, int) or isinstance(second, int):
+        return first if isinstance(first, int) else second
+    if first is None or second is None:
+        return None
     try:
         return _length(lambda a, b: np.where(a == 1, b, a), first, second)
     except TooManySizesError:
         return up_to(first.symbol + second.symbol, max(first.most, second.most))
 
 
-def _broadcast(shapes: Sequence[list[Dimension]]) -> list[Dimension]:
+def _broadcast(shapes: Sequence[Lengths]) -> Lengths:
     rank = max(map(len, shapes))
-    padded = [[1] * (rank - len(shape)) + shape for shape in shapes]
+    padded = [[*[1] * (rank - len(shape)), *shape] for shape in shapes]
     return [reduce(_broadcast_axis, sizes) for sizes in zip(*padded, strict=True)]
 
 
-def _broadcasting(operands: Operands) -> list[Dimension] | None:
+def _broadcasting(operands: Operands) -> Lengths | None:
     if operands.attribute("broadcast"):  # Before operator set 7, the second operand was fitted to the first.
         return None
     return _broadcast([operands.shape(position) for position in range(len(operands.tensors))])
 
 
-def _given_shape(operands: Operands, position: int = 0) -> list[Dimension]:
-    return [_length(np.asarray, size) for size in operands.numbers(position)]
+def _given_shape(operands: Operands, position: int = 0) -> Lengths:
+    return [None if size is None else _length(np.asarray, size) for size in operands.sizes(position)]
 
 
-def _expand(operands: Operands) -> list[Dimension]:
+def _expand(operands: Operands) -> Lengths:
     return _broadcast([operands.shape(0), _given_shape(operands, 1)])
 
 
-def _tile(operands: Operands) -> list[Dimension]:
-    return [product(pair) for pair in zip(operands.shape(0), _given_shape(operands, 1), strict=True)]
+def _tile(operands: Operands) -> Lengths:
+    pairs = zip(operands.shape(0), _given_shape(operands, 1), strict=True)
+    return [None if times is None else product([size, times]) for size, times in pairs]
+
+
+def _slice(operands: Operands) -> Lengths:
+    try:
+        return [cut.length for cut in cuts(operands)]
+    except UnknownOperandError:
+        shape = operands.shape(0)
+        count = operands.shape(1)[0]
+        sliced = {axis % len(shape) for axis in operands.axes(3, most(count))}
+        return [None if axis in sliced else size for axis, size in enumerate(shape)]
 
 
 def _flatten(operands: Operands) -> list[Dimension]:
@@ -130,8 +152,8 @@ def _flatten(operands: Operands) -> list[Dimension]:
     return [product(shape[:axis]), product(shape[axis:])]
 
 
-def _reshape(operands: Operands) -> list[Dimension]:
-    source, shape = operands.shape(0), operands.numbers(1, "shape")
+def _reshape(operands: Operands) -> Lengths:
+    source, shape = operands.shape(0), operands.sizes(1)
     for axis, size in enumerate(source[: len(shape)] if not operands.attribute("allowzero") else ()):
         if shape[axis] == 0:
             shape[axis] = size
@@ -143,7 +165,9 @@ def _reshape(operands: Operands) -> list[Dimension]:
             )
     if any(isinstance(size, Varying) and size.least < 0 for size in shape):
         raise UnknownOperandError
-    if -1 in shape:
+    if -1 in shape and None in shape:
+        shape[shape.index(-1)] = None
+    elif -1 in shape:
         others = product([size for size in shape if size != -1])
         shape[shape.index(-1)] = _length(_quotient, product(source), others)
     return shape
@@ -236,7 +260,7 @@ def ceilings(operands: Operands) -> list[int] | None:
     return [data.elements if axis is None else most(data.shape[axis])]
 
 
-_RULES: dict[str, Callable[[Operands], list[Dimension] | None]] = {
+_RULES: dict[str, Callable[[Operands], Lengths | None]] = {
     "Concat": _concat,
     "ConstantOfShape": _given_shape,
     "Expand": _expand,
@@ -244,7 +268,7 @@ _RULES: dict[str, Callable[[Operands], list[Dimension] | None]] = {
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
-    "Slice": lambda operands: [cut.length for cut in cuts(operands)],
+    "Slice": _slice,
     "Tile": _tile,
     **dict.fromkeys(
         ["Conv", "ConvInteger", "ConvTranspose", "QLinearConv", "AveragePool", "MaxPool"], _windows

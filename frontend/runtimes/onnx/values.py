@@ -1,11 +1,13 @@
 """Follows the values of small tensors, since shapes are computed from them.
 
-A value with varying elements is an array of objects, in which those elements are `Varying`.
+A value with varying elements is an array of objects, in which those elements are `Varying`. An element that
+only the data decides is None, so that the other axes of a shape built around it stay known.
 """
 
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
@@ -52,6 +54,8 @@ def fold(
     """Return the values of a standard node's outputs, if they are small and do not depend on data."""
     if node.op_type in ("Shape", "Size") and inputs[0]:
         return _measure(node, inputs[0])
+    if node.op_type == "Concat":
+        inputs = [tensor and _with_blanks(tensor) for tensor in inputs]
     operands = [tensor.value for tensor in inputs if tensor and tensor.value is not None]
     if node.op_type not in _FOLLOWED or len(operands) < sum(tensor is not None for tensor in inputs):
         return ()
@@ -83,7 +87,7 @@ def varies(value: Value | None) -> bool:
 
 def typed(value: Value, element_type: int) -> Value | None:
     """Return the value as a tensor of this type holds it, or None if it is not made of numbers."""
-    if varies(value) and any(isinstance(element, Varying) for element in value.flat):
+    if varies(value) and any(isinstance(element, Varying | None) for element in value.flat):
         return value
     if value.dtype.kind not in "biufO" or element_type == onnx.TensorProto.STRING:
         return None
@@ -107,6 +111,13 @@ def stored_value(tensor: onnx.TensorProto, folder: Path) -> Value | None:
         return None
 
 
+def _with_blanks(tensor: Tensor) -> Tensor:
+    is_shape = tensor.element_type == onnx.TensorProto.INT64 and tensor.shape == (tensor.elements,)
+    if tensor.value is None and is_shape and tensor.elements <= MAX_FOLDED_ELEMENTS:
+        return replace(tensor, value=np.full(tensor.elements, None))
+    return tensor
+
+
 def _run(evaluator: Any, node: onnx.NodeProto, *operands: Value) -> list[Value]:
     feeds = dict(zip(filter(None, node.input), operands, strict=True))
     return [np.asarray(result) for result in evaluator.run(list(filter(None, node.output)), feeds)]
@@ -117,6 +128,8 @@ def _element_by_element(run: partial[list[Value]], inputs: Sequence[Tensor]) -> 
     types = [helper.tensor_dtype_to_np_dtype(tensor.element_type) for tensor in inputs]
 
     def on_tables(*tables: Any) -> Value:
+        if any(table is None for table in tables):
+            return np.array(None)
         return run(*map(np.asarray, tables, types))[0]
 
     elements = np.broadcast(*(np.asarray(tensor.value) for tensor in inputs), 0)

@@ -119,6 +119,22 @@ def test_all_root_causes_are_reported_at_once_and_nothing_that_follows_from_them
     assert all(text in cause for text, cause in zip(wanted, causes, strict=True))
 
 
+@pytest.mark.parametrize("node", ["ConstantOfShape(to)", "Expand(x, to)", "Tile(x, to)", "Reshape(x, to)"])
+def test_only_the_axis_that_data_decides_is_asked_for(node):
+    text = f"""g (float[3, 1] x, int64[1] k) => (float[] y) <int64[1] rows = {{3}}> {{
+        to = Concat <axis = 0> (rows, k)  same = Cast <to = 7> (to)  y = {node.replace("to", "same")} }}"""
+    with pytest.raises(InvalidInput, match=r"^[^\n]*--dim 'y\[1\]=N'.$"):
+        read_problem(model(text))
+    assert sizes(read_problem(model(text), dims={"y[1]": 5}))["y"] == (180 if "Tile" in node else 60)
+
+
+def test_a_slice_that_data_steers_keeps_its_other_axes():
+    text = """g (float[3, 4] x, int64[1] k) => (float[] y) <int64[1] last = {-1}> {
+        cut = Slice(x, k, k, last)  shape = Shape <end = 1> (cut)  y = ConstantOfShape(shape) }"""
+    problem = read_problem(model(text), dims={"cut[1]": 2})
+    assert (sizes(problem)["cut"], sizes(problem)["y"]) == (24, 12)
+
+
 def test_tables_past_the_limit_give_room_or_a_refusal(monkeypatch):
     monkeypatch.setattr(size_tables, "MAX_TABLE_ENTRIES", 50)
     text = "g (float[a] x, float[b] z) => (float[?] y) { y = %s }"
