@@ -45,6 +45,12 @@ def group_starts(ascending: Ints, groups: int) -> Ints:
     return np.bincount(ascending + 1, minlength=groups + 1).cumsum()
 
 
+def index_ranges(begin: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """Returns the indices of all the ranges `[begin, end)`, one range after another, and each one's count."""
+    counts = end - begin
+    return np.repeat(end - counts.cumsum(), counts) + np.arange(counts.sum()), counts
+
+
 def merged_ranges(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
     """Returns the union of `ranges`, as ascending ranges that do not touch."""
     merged: list[tuple[int, int]] = []

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
-from memplan.heuristics.intervals import group_starts, section_totals, to_sections
+from memplan.heuristics.intervals import group_starts, index_ranges, section_totals, to_sections
 from memplan.heuristics.jit import inline_kernel
 
 NO_PAIRS = np.empty((0, 4), np.int64)
@@ -147,8 +147,7 @@ class Packing(NamedTuple):
 
 def table_entries(begin: Ints, buffers: Ints) -> tuple[Ints, Ints]:
     """Returns the indices of these buffers' entries in a table that `begin` divides, and each one's count."""
-    counts = begin[buffers + 1] - begin[buffers]
-    return np.repeat(begin[buffers + 1] - counts.cumsum(), counts) + np.arange(counts.sum()), counts
+    return index_ranges(begin[buffers], begin[buffers + 1])
 
 
 @inline_kernel

@@ -28,7 +28,7 @@ def propagated_bound(packing: Packing, bound: int, top: int, context: SolveConte
     """Raises `bound` as far as propagation can, by bisection. A plan with `top` is known."""
     table = new_neighbours(packing, context.tuning.neighbour_entries)
     tried = bound  # If the bound itself stands, as it mostly does, nothing higher can be refuted.
-    while bound < top and not budget.is_spent:
+    while bound < top and table.longest <= context.tuning.longest_list and not budget.is_spent:
         if _refutes(packing, table, tried, context.tuning.longest_slice, budget):
             bound = tried + 1
         else:

@@ -129,6 +129,8 @@ def local_search(state: PoolState, budget: Budget) -> None:
     search = state.local_search = state.local_search or LocalSearch(
         formulation.packing, state.context, budget
     )
+    if search.table.longest > state.context.tuning.longest_list:
+        return
     for offsets in search.lower_plans(state.offsets, state.goal, budget):
         if offsets is not None:
             state.offer(offsets, "local search")

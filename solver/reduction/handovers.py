@@ -5,14 +5,13 @@ bytes if the input's offset minus the output's is from least to most. They are l
 section, the output's first and the input's last.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import combinations, product
+from collections.abc import Iterator
 
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Ints
-from memplan.heuristics.packing import Packing, Separations, Shapes
+from memplan.heuristics.intervals import index_ranges
+from memplan.heuristics.packing import Packing, Separations, Shapes, table_entries
 
 
 def shared_bytes(packing: Packing, handovers: Ints) -> Ints:
@@ -34,69 +33,76 @@ def split_handovers(packing: Packing, handovers: Ints, max_pairs: int) -> tuple[
     apart by separations, with holes where a hand-over allows. That takes a separation per pair, so past about
     `max_pairs`, the most crowded sections drop the hand-overs of their smallest outputs.
     """
-    by_section: dict[int, list[list[int]]] = defaultdict(list)
-    largest_first = handovers[np.argsort(-packing.padded_size[handovers[:, 0]], kind="stable")]
-    for section, handover in zip(
-        packing.first[largest_first[:, 0]].tolist(), largest_first.tolist(), strict=True
-    ):
-        by_section[section].append(handover)
-    counts = np.array([len(listed) for listed in by_section.values()])
-    most = int(counts.max())
-    while most > 4 and (counts.clip(max=most) ** 2).sum() > max_pairs + 4 * len(handovers):
-        most = most * 3 // 4
-    shapes = packing.shapes
-    parts = np.ones(packing.sections, np.int64)
-    trim_first, trim_stop = np.zeros((2, len(shapes.first)), np.int64)
-    pairs = packing.separations.pairs().tolist()
-    for section, listed in by_section.items():
-        kept = listed[:most]
-        outputs, inputs = {h[0] for h in kept}, {h[1] for h in kept}
-        groups = [
-            sorted(inputs - outputs),
-            *([b] for b in sorted(inputs & outputs)),
-            sorted(outputs - inputs),
-        ]
-        parts[section] = len(groups)
-        live = {buffer: _boxes_at(shapes, buffer, section) for buffer in inputs | outputs}
-        for part, group in enumerate(groups):
-            for box in (box for buffer in group for box in live[buffer]):
-                trim_first[box] += part
-                trim_stop[box] += len(groups) - 1 - part
-        pairs += _separations(shapes, groups, live, kept)
-    renumbered = np.concatenate([[0], parts.cumsum()])
+    kept = _largest_in_each_section(packing, handovers, max_pairs)
+    parts, section, part, box = _parts_of_boxes(packing, kept)
+    shapes, renumbered = packing.shapes, np.append(0, parts.cumsum())
+    first, stop = renumbered[shapes.first], renumbered[shapes.stop]
+    np.add.at(first, box, part)
+    np.subtract.at(stop, box, parts[section] - 1 - part)
+    # Each box no longer meets those in the later parts of its section.
+    place = renumbered[section] + part
+    later, counts = index_ranges(place.searchsorted(place, "right"), section.searchsorted(section, "right"))
+    pairs = np.vstack([packing.separations.pairs(), *_separations(shapes, box.repeat(counts), box[later], kept)])
     split = packing._replace(
         first=renumbered[packing.first],
         stop=renumbered[packing.stop],
         sections=int(renumbered[-1]),
-        shapes=shapes._replace(
-            first=renumbered[shapes.first] + trim_first, stop=renumbered[shapes.stop] - trim_stop
-        ),
-        separations=Separations.of_pairs(np.array(pairs, np.int64).reshape(-1, 4), len(packing.padded_size)),
+        shapes=shapes._replace(first=first, stop=stop),
+        separations=Separations.of_pairs(pairs, len(packing.padded_size)),
     )
-    return split, most == counts.max()
+    return split, len(kept) == len(handovers)
 
 
-def _boxes_at(shapes: Shapes, buffer: int, section: int) -> list[int]:
-    boxes = range(shapes.begin.item(buffer), shapes.begin.item(buffer + 1))
-    return [box for box in boxes if shapes.first.item(box) <= section < shapes.stop.item(box)]
+def _largest_in_each_section(packing: Packing, handovers: Ints, max_pairs: int) -> Ints:
+    """Returns as many hand-overs of each section as keep the pairs between them to about `max_pairs`."""
+    output = handovers[:, 0]
+    handovers = handovers[np.lexsort((-packing.padded_size[output], packing.first[output]))]
+    section = packing.first[handovers[:, 0]]
+    counts = np.bincount(section)
+    most = int(counts.max())
+    while most > 4 and (counts.clip(max=most) ** 2).sum() > max_pairs + 4 * len(handovers):
+        most = most * 3 // 4
+    return handovers.compress(np.arange(len(section)) - section.searchsorted(section) < most, axis=0)
 
 
-def _separations(
-    shapes: Shapes, groups: Sequence[Sequence[int]], live: dict[int, list[int]], handovers: list[list[int]]
-) -> Iterator[list[int]]:
-    """Yields separations that forbid buffers of different groups to overlap, except as hand-overs allow."""
-    allowed: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
-    for output, source, least, most in handovers:
-        allowed[source, output].append((least, most))
-        allowed[output, source].append((-most, -least))
-    for a, b in (pair for two in combinations(groups, 2) for pair in product(*two)):
-        for box_a, box_b in product(live[a], live[b]):
-            below = shapes.lo.item(box_b) - shapes.hi.item(box_a)
-            above = shapes.hi.item(box_b) - shapes.lo.item(box_a)
-            for least, most in [*sorted(allowed.get((a, b), ())), (UNLIMITED, UNLIMITED)]:
-                if below < min(least, above):
-                    yield [a, b, below, min(least, above)]
-                below = max(below, most)
+def _parts_of_boxes(packing: Packing, handovers: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """Returns each section's count of parts, and a table of section, part and box, in ascending order.
+
+    The table has the boxes that inputs and outputs hold in the section of their hand-over.
+    """
+    count, shapes = len(packing.padded_size), packing.shapes
+    outputs, inputs = packing.first[handovers[:, 0]] * count + handovers[:, :2].T
+    members = np.union1d(outputs, inputs)
+    is_output, is_input = np.isin(members, outputs), np.isin(members, inputs)
+    section, buffer = np.divmod(members, count)
+    between = is_output & is_input
+    parts = np.bincount(section[between], minlength=packing.sections) + 1
+    parts[section] += 1
+    before = between.cumsum() - between
+    part = np.where(between, 1 + before - before[section.searchsorted(section)], is_output * (parts[section] - 1))
+    box, counts = table_entries(shapes.begin, buffer)
+    section, part = section.repeat(counts), part.repeat(counts)
+    order = np.lexsort((part, section))
+    order = order[((shapes.first[box] <= section) & (section < shapes.stop[box]))[order]]
+    return parts, section[order], part[order], box[order]
+
+
+def _separations(shapes: Shapes, box_a: Ints, box_b: Ints, handovers: Ints) -> Iterator[Ints]:
+    """Yields separations that forbid each pair of boxes to overlap, except as hand-overs allow."""
+    count, owner = len(shapes.begin), shapes.owners()
+    below, above = shapes.lo[box_b] - shapes.hi[box_a], shapes.hi[box_b] - shapes.lo[box_a]
+    pairs = np.column_stack([owner[box_a], owner[box_b], below, above])
+    holes = np.vstack([handovers[:, [1, 0, 2, 3]], handovers[:, [0, 1, 3, 2]] * [1, 1, -1, -1]])
+    holes = holes[np.lexsort(holes.T[::-1])]
+    keys = np.append(holes[:, 0] * count + holes[:, 1], UNLIMITED)
+    hole = keys.searchsorted(pairs[:, 0] * count + pairs[:, 1])
+    while len(pairs):  # Each round cuts the lowest hole that is left out of each pair's range.
+        has_hole = keys[hole] == pairs[:, 0] * count + pairs[:, 1]
+        under, hole = pairs.copy(), hole[has_hole]
+        under[has_hole, 3] = np.minimum(pairs[has_hole, 3], holes[hole, 2])
+        yield under[under[:, 2] < under[:, 3]]
+        pairs = pairs[has_hole]
+        pairs[:, 2], hole = np.maximum(pairs[:, 2], holes[hole, 3]), hole + 1
 
 
 def fuse_in_place(packing: Packing, handovers: Ints) -> tuple[Packing, Ints]:

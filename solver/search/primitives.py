@@ -7,7 +7,7 @@ import numpy as np
 from memplan.heuristics.arrays import Ints
 from memplan.heuristics.jit import inline_kernel
 
-_SHELL_GAPS = 1750, 701, 301, 132, 57, 23, 10, 4, 1  # This is Ciura's sequence.
+_SHELL_GAPS = 44842, 19930, 8858, 3937, 1750, 701, 301, 132, 57, 23, 10, 4, 1  # This is Ciura's sequence.
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407  # These are from Knuth's MMIX.
 
 
