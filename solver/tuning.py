@@ -55,7 +55,9 @@ class Tuning:
 
     # The local search.
     neighbour_entries: int = 1_000_000  # Each takes about 60 bytes, and forgotten ones are soon listed again.
-    longest_list: int = 300_000  # One list is made without a pause, and a longer one would overrun the budget.
+    longest_list: int = (
+        300_000  # One list is made without a pause, and a longer one would overrun the budget.
+    )
     first_patience: float = 1_000_000  # It aims less far, in another style, after this much work in vain.
     patience_growth: float = 1.3  # The last units of a plan are by far the hardest to save.
 

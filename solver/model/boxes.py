@@ -4,8 +4,9 @@ A plain buffer is one box. Gaps cut parts out of it, and views that outlive it a
 All the boxes of one buffer move together with its offset.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -50,10 +51,11 @@ def boxes_of(problem: Problem) -> Boxes:
     shaped: list[Window] = []
     for row, windows in _irregular_windows(problem).items() if problem.timeline else ():
         is_plain[row] = False
-        shaped += _disjoint(row, windows)
+        shaped += windows
     if not shaped:
         return plain if is_plain.all() else plain.take(is_plain)
-    merged = Boxes(*np.hstack([np.array(plain.take(is_plain)), np.array(shaped, np.int64).T]))
+    table = np.fromiter(chain.from_iterable(shaped), np.int64).reshape(-1, len(Boxes._fields))
+    merged = Boxes(*np.hstack([np.array(plain.take(is_plain)), table.T]))
     return merged.take(np.argsort(merged.owner, kind="stable"))
 
 
@@ -69,7 +71,7 @@ def live_bytes(boxes: Boxes) -> tuple[Ints, Ints]:
 
 
 def _irregular_windows(problem: Problem) -> dict[int, list[Window]]:
-    """Return, by row, the windows of each buffer that is not just one box. They may overlap."""
+    """Return, by row, the windows of each buffer that is not just one box. They do not overlap."""
     columns = problem.columns
     windows: dict[int, list[Window]] = {row: [] for row in columns.gaps}
     for view in problem.resolved_rules.views.values():
@@ -78,33 +80,55 @@ def _irregular_windows(problem: Problem) -> dict[int, list[Window]]:
             windows.setdefault(row, []).append(view)
     for row, held in windows.items():
         whole = Window(row, 0, columns.size.item(row), columns.start.item(row), columns.stop.item(row))
-        held += _around_gaps(whole, columns.gaps.get(row, ()))
+        own = _around_gaps(whole, columns.gaps.get(row, ()))
+        held[:] = _disjoint(row, _not_empty([*held, *own])) if held else _not_empty(own)
     return {row: held for row, held in windows.items() if not columns.read_only[row]}
 
 
 def _around_gaps(whole: Window, gaps: Sequence[Gap]) -> Iterator[Window]:
-    step = whole.start
+    row, lo, hi, step, stop = whole
     for gap in gaps:
-        yield whole._replace(start=step, stop=gap.start)
+        yield Window(row, lo, hi, step, gap.start)
         if gap.keep:
-            yield Window(whole.owner, *gap.keep, gap.start, gap.stop)
+            yield Window(row, *gap.keep, gap.start, gap.stop)
         step = gap.stop
-    yield whole._replace(start=step)
+    yield Window(row, lo, hi, step, stop)
 
 
-def _disjoint(row: int, windows: Iterable[Window]) -> Iterator[Window]:
-    """Cut the union of `windows` into disjoint boxes, with a sweep over the steps."""
-    changes: dict[int, list[tuple[tuple[int, int], int]]] = defaultdict(list)
+def _not_empty(windows: Iterable[Window]) -> list[Window]:
+    return [window for window in windows if window.lo < window.hi and window.start < window.stop]
+
+
+def _disjoint(row: int, windows: Sequence[Window]) -> Iterator[Window]:
+    """Cut the union of `windows` into disjoint boxes, with a sweep over the steps.
+
+    The windows' edges cut the bytes into strips, and each run of held strips is a box. A step looks only at
+    the runs that its windows touch, so many views of one buffer stay cheap.
+    """
+    edges = sorted({edge for window in windows for edge in (window.lo, window.hi)})
+    strip = {edge: index for index, edge in enumerate(edges)}
+    changes: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
     for window in windows:
-        if window.lo < window.hi and window.start < window.stop:
-            changes[window.start].append(((window.lo, window.hi), 1))
-            changes[window.stop].append(((window.lo, window.hi), -1))
-    holders: Counter[tuple[int, int]] = Counter()
+        changes[window.start].append((strip[window.lo], strip[window.hi], 1))
+        changes[window.stop].append((strip[window.lo], strip[window.hi], -1))
+    holders, is_held = np.zeros(len(edges), np.int64), bytearray(len(edges))
     since: dict[tuple[int, int], int] = {}
     for step in sorted(changes):
-        for span, change in changes[step]:
-            holders[span] += change
-        holders = +holders
-        held = {span: since.pop(span, step) for span in merged_ranges(holders)}
-        yield from (Window(row, lo, hi, start, step) for (lo, hi), start in since.items())
-        since = held
+        touched = merged_ranges(change[:2] for change in changes[step])
+        before = {run for lo, hi in touched for run in _runs_touching(is_held, lo, hi)}
+        for lo, hi, change in changes[step]:
+            holders[lo:hi] += change
+        for lo, hi in touched:
+            is_held[lo:hi] = (holders[lo:hi] > 0).tobytes()
+        after = {run for lo, hi in touched for run in _runs_touching(is_held, lo, hi)}
+        for lo, hi in sorted(before - after):
+            yield Window(row, edges[lo], edges[hi], since.pop((lo, hi)), step)
+        since |= dict.fromkeys(after - before, step)
+
+
+def _runs_touching(is_held: bytearray, lo: int, hi: int) -> Iterator[tuple[int, int]]:
+    """Yield the runs of held strips that overlap `[lo, hi)` or border on it. The last strip is never held."""
+    end = is_held.rfind(0, 0, lo) + 1
+    while (begin := is_held.find(1, end, hi + 1)) >= 0:
+        end = is_held.find(0, begin)
+        yield begin, end

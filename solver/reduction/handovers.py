@@ -42,7 +42,9 @@ def split_handovers(packing: Packing, handovers: Ints, max_pairs: int) -> tuple[
     # Each box no longer meets those in the later parts of its section.
     place = renumbered[section] + part
     later, counts = index_ranges(place.searchsorted(place, "right"), section.searchsorted(section, "right"))
-    pairs = np.vstack([packing.separations.pairs(), *_separations(shapes, box.repeat(counts), box[later], kept)])
+    pairs = np.vstack(
+        [packing.separations.pairs(), *_separations(shapes, box.repeat(counts), box[later], kept)]
+    )
     split = packing._replace(
         first=renumbered[packing.first],
         stop=renumbered[packing.stop],
@@ -79,7 +81,9 @@ def _parts_of_boxes(packing: Packing, handovers: Ints) -> tuple[Ints, Ints, Ints
     parts = np.bincount(section[between], minlength=packing.sections) + 1
     parts[section] += 1
     before = between.cumsum() - between
-    part = np.where(between, 1 + before - before[section.searchsorted(section)], is_output * (parts[section] - 1))
+    part = np.where(
+        between, 1 + before - before[section.searchsorted(section)], is_output * (parts[section] - 1)
+    )
     box, counts = table_entries(shapes.begin, buffer)
     section, part = section.repeat(counts), part.repeat(counts)
     order = np.lexsort((part, section))

@@ -6,6 +6,7 @@ so that one mistake cannot both produce a wrong plan and approve it.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -80,8 +81,11 @@ def _locate_views(problem: Problem) -> dict[str, Extent]:
 
 
 def _locate_pairs(problem: Problem, views: Mapping[str, Extent], pairs: Iterable[tuple[str, str]]) -> Pairs:
-    rows, size, sides = problem.rows, problem.size, list[int]()
-    for pair in pairs:
-        for name in pair:
-            sides += views[name][:3] if name in views else (rows[name], 0, size.item(rows[name]))
-    return Pairs(*np.array(sides, np.int64).reshape(-1, 2, 3).T)
+    names = list(chain.from_iterable(pairs))
+    if not names:
+        return _NO_PAIRS
+    # The table has the owner, `lo` and `hi` of each buffer, and then of each view.
+    buffers = np.column_stack([np.arange(len(problem)), np.zeros_like(problem.size), problem.size])
+    table = np.vstack([buffers, np.array(list(views.values()), np.int64).reshape(-1, 5)[:, :3]])
+    index = {**problem.rows, **{name: len(problem) + at for at, name in enumerate(views)}}
+    return Pairs(*table[np.fromiter(map(index.__getitem__, names), np.int64)].reshape(-1, 2, 3).T)
