@@ -27,8 +27,8 @@ LAYERS = {
         "infeasibility assignment methods solve"
     ),
     "memplan.runtimes.tflite": (
-        "file kernels arena lowering labels capacity loading host placement rewrites checking planning "
-        "summary example"
+        "file kernels arena lowering labels self_copies capacity loading host placement rewrites "
+        "checking planning summary trade_off example"
     ),
 }
 

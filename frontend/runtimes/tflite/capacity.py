@@ -39,14 +39,21 @@ def why_too_large(arenas: Mapping[str, Arena], capacity: int) -> str | None:
     )
 
 
-def require_fit(arenas: Mapping[str, Arena], capacity: int, least_head: Callable[[str], int]) -> None:
-    """Raise unless the arena on each device fits. `least_head` gives a lower bound for a device's head."""
-    if not isinstance(capacity, Integral):
+def check_capacity(capacity: object) -> None:
+    if capacity is not None and not isinstance(capacity, Integral):
         raise InvalidInput(f"the capacity is {capacity!r}. Give a whole number of bytes.")
+
+
+def require_fit(
+    arenas: Mapping[str, Arena], capacity: int, least_head: Callable[[str], int], advice: str | None = None
+) -> None:
+    """Raise unless the arena on each device fits. `least_head` gives a lower bound for a device's head."""
     reason = why_too_large(arenas, capacity)
     if reason is None:
         return
     device, arena = _largest(arenas)
+    if advice:
+        reason += f" Try {advice}."
     if arena.floor > capacity or replace(arena, head=least_head(device)).size > capacity:
         raise Infeasible(ArenaTooLarge(buffers=(), sufficient={"workspace": arena.size}, reason=reason))
     raise Undecided(f"{reason} A smaller plan may exist: try another seed, or more effort.")

@@ -19,7 +19,7 @@ from memplan.runtimes.tflite.host.execution import Run, require_same_outputs, ru
 from memplan.runtimes.tflite.host.probes import tensors_to_probe, with_probes
 from memplan.runtimes.tflite.kernels.profile import Profile, is_built_in, load_profile
 from memplan.runtimes.tflite.loading import Source, open_model, open_with_builds
-from memplan.runtimes.tflite.lowering import to_problem, to_program
+from memplan.runtimes.tflite.self_copies import layout_as_plan
 from memplan.solver.model.errors import InvalidInput, InvalidPlan
 from memplan.solver.model.plan import Plan
 from memplan.solver.verifier.checks import verify
@@ -121,7 +121,7 @@ def _verified(model: Model, profile: Profile, offsets: Offsets) -> Plan:
 
 def _verified_reading(model: Model, profile: Profile, offsets: Offsets) -> Plan:
     layout = replay(model, profile, offsets)
-    plan = layout.as_plan(to_problem(to_program(model, profile, layout=layout)))
+    plan = layout_as_plan(model, profile, layout)
     verify(plan.problem, plan)
     return plan
 
@@ -165,7 +165,10 @@ def verify_model(original: Source, planned: Source) -> Verification:
         stock, run = run_models([write_model(model, None), rewritten.data], arena, find_arena=True)
         require_same_outputs(stock, run)
 
-        probed, base = tensors_to_probe(model, MAX_ARENA_BYTES - arena), aligned(max(stock.head, run.head))
+        probed, base = (
+            tensors_to_probe(model, rewritten, MAX_ARENA_BYTES - arena),
+            aligned(max(stock.head, run.head)),
+        )
         files = [with_probes(model, {}, probed, base), with_probes(rewritten, offsets, probed, base)]
         inner = run_models(files, arena + sum(aligned(tensor.size) for tensor in probed))
         labels = [f"tensor {tensor.name!r}" for tensor in (*model.subgraphs[0].outputs, *probed)]

@@ -16,7 +16,7 @@ from memplan.runtimes.tflite.arena.builds import (
 )
 from memplan.runtimes.tflite.arena.compatibility import Baseline
 from memplan.runtimes.tflite.arena.tail import Arena
-from memplan.runtimes.tflite.capacity import require_fit
+from memplan.runtimes.tflite.capacity import check_capacity, require_fit
 from memplan.runtimes.tflite.file.model import MAX_ARENA_BYTES, Model
 from memplan.runtimes.tflite.file.offline_plan import (
     Needs,
@@ -31,6 +31,14 @@ from memplan.runtimes.tflite.labels import labelled
 from memplan.runtimes.tflite.loading import Source, open_with_builds
 from memplan.runtimes.tflite.placement import Solve, Variant, file_offsets, solve_variant
 from memplan.runtimes.tflite.rewrites.reorder import reordered
+from memplan.runtimes.tflite.rewrites.result import (
+    Changes,
+    best_rewrite,
+    checked_slowdown,
+    refuse_capacity,
+    replanned,
+)
+from memplan.runtimes.tflite.rewrites.search import Search
 from memplan.runtimes.variants import Choice, best_variant, may_beat
 from memplan.solver.model.errors import Infeasible, InvalidInput, Undecided
 from memplan.solver.model.plan import Plan
@@ -74,6 +82,12 @@ class PlannedModel:
     """Each kept tensor is the model's output at this position."""
     ties: Mapping[str, str]
     """Each of these outputs lies on its input."""
+    changes: Changes
+    """This tells which operators were rewritten, at what cost. Without a `slowdown`, none are."""
+    growth: int
+    """The file is this many bytes larger than the given one."""
+    search: Search = field(repr=False, compare=False)
+    """This is internal. It knows what other slowdowns would save."""
 
     @property
     def arena(self) -> int:
@@ -148,6 +162,7 @@ def plan_model(
     device: str | None = None,
     kernels: Kernels = None,
     capacity: int | None = None,
+    slowdown: float = 0,
     keep: Iterable[str] = (),
     tie: Mapping[str, str] | None = None,
     reorder: bool = True,
@@ -159,11 +174,15 @@ def plan_model(
     `device` is a processor such as "cortex-m4". Without one, the plan holds on every kernel library.
     `kernels` is a built-in profile's name or the path of a profile, in place of the device's usual library.
     `capacity` limits the whole arena, on the device or else on every built-in one.
+    `slowdown` allows rewrites that cost up to that share of the instructions, such as 0.1. The result has the
+    least arena or, with a `capacity`, is the fastest that fits.
     `keep` names tensors that stay intact, as further outputs. `tie` gives the input that an output lies on.
     `reuse_io` lets the plan overwrite any input, and put any output on any input.
     `solve` gets the problem of each technique that may win.
     """
+    slowdown = checked_slowdown(slowdown)
     with open_with_builds(source, kernels, device) as (model, builds):
+        check_capacity(capacity)
         refuse_vendor_plan(model, _KEEP_VENDOR_PLAN)
         boundary, profile = Boundary.resolve(model, keep, tie), builds[0].profile
         baseline = Baseline(model, builds, boundary)
@@ -182,24 +201,44 @@ def plan_model(
             )
         offsets = file_offsets(variant.model, plan) if boundary or plan.peak < baseline.layout.head else None
         arenas = device_arenas(variant.model, builds, offsets or {})
-        if capacity is not None:
-            require_fit(arenas, capacity, lambda name: _least_head(variants[-1], builds, name, solve))
         needed = profile.name if any(_aliasing(variant)) else "any"
+        savings, is_reordered = (
+            _savings(by_technique, plans, baseline.layout.head),
+            variant.model is not given.model,
+        )
+        plan = replace(plan, problem=labelled(plan.problem, variant.model))
+
+        search, arena = Search(variant, baseline), _largest_size(arenas)
+        rewrite = best_rewrite(search, model, slowdown, capacity, arena)
+        if better := rewrite or replanned(replace(given, allowed=profile), baseline, arena):
+            (variant, offsets, size), plan = better.packed, better.plan
+            savings[better.technique], is_reordered = arena - size, is_reordered and rewrite is not None
+            arenas = device_arenas(variant.model, builds, offsets)
+            needed = "any" if profile == profile.without_aliasing() else profile.name
+        if capacity is not None and _largest_size(arenas) > capacity:
+            if slowdown or better:
+                refuse_capacity(search, variant.model, offsets or {}, plan, capacity)
+            require_fit(
+                arenas,
+                capacity,
+                lambda name: _least_head(variants[-1], builds, name, solve),
+                search.advice(arena),
+            )
         named_device = builds[0].devices[0].name if builds[0].devices else None
         needs = Needs(_recorded(needed), named_device, sized_for=_recorded(profile.name))
-        data = _written(variant.model, offsets, needs)
+        data = _written(model, variant.model, offsets, needs)
         io_cost = 0
-        if not reuse_io:
+        if not reuse_io and not better:
             reusing = _variants(replace(given, io=None), techniques)
             io_cost = _saving(list(reusing.values()), baseline, solve, plan.peak)
         return PlannedModel(
             data=data,
-            plan=replace(plan, problem=labelled(plan.problem, variant.model)),
+            plan=plan,
             head=plan.peak,
             stock_head=baseline.layout.head,
-            savings=_savings(by_technique, plans, baseline.layout.head),
+            savings=savings,
             kernels=needed,
-            reordered=variant.model is not given.model,
+            reordered=is_reordered,
             unchanged=data == model.data,
             io_cost=io_cost,
             device=named_device,
@@ -210,7 +249,14 @@ def plan_model(
             kept=_output_positions(variant.model, boundary.kept),
             ties=boundary.ties,
             float_input_bytes=_float_input_bytes(model),
+            changes=better.changes if better else Changes(),
+            growth=len(data) - len(model.data),
+            search=search,
         )
+
+
+def _largest_size(arenas: Mapping[str, Arena]) -> int:
+    return max(arena.size for arena in arenas.values())
 
 
 def _recorded(kernels: str) -> str:
@@ -284,11 +330,11 @@ def _saving(variants: list[Variant], baseline: Baseline, solve: Solve, head: int
     return 0
 
 
-def _written(model: Model, offsets: Offsets | None, needs: Needs) -> bytes:
+def _written(given: Model, model: Model, offsets: Offsets | None, needs: Needs) -> bytes:
     """A plan that saves nothing can only do harm, for the runtime must fit its scratch buffers around it."""
     if offsets is None and not has_plan(model):
         return model.data
-    refuse_unknown_fields(model.data, model.flat)
+    refuse_unknown_fields(given.data, given.flat)
     return write_model(model, offsets, needs)
 
 

@@ -19,11 +19,35 @@ def headline_rows(planned: PlannedModel, capacity: int | None = None) -> dict[st
         rows["Arena"] += f"\nthat is with GCC; with Arm Compiler 6, {by_arm:,}{too_large}"
     if planned.savings:
         rows["Saved by"] = "\n".join(f"{by}: {format_bytes(size)}" for by, size in planned.savings.items())
+    rows |= _change_rows(planned)
     if advice := _advice(planned):
         rows["To save more"] = "\n".join(advice)
     if planned.warnings:
         rows["Warning"] = "\n".join(planned.warnings)
     return rows
+
+
+def _change_rows(planned: PlannedModel) -> dict[str, str]:
+    changes = planned.changes
+    lines = [f"{_operators(run.operators)} in {run.stripes} stripes" for run in changes.runs]
+    if changes.dilated:
+        lines.append(f"{_operators(changes.dilated)} with a dilation, so that input and output overlap")
+    if not lines:
+        return {}
+    rows = {
+        "Rewritten": "\n".join(lines),
+        "Slowdown": f"about {changes.slowdown:+.1%} instructions (estimated)",
+        "File": f"{planned.growth:+,} bytes",
+    }
+    if changes.new_operators:
+        rows["Register"] = f"{', '.join(changes.new_operators)}, beside the operators that the model had"
+    return rows
+
+
+def _operators(numbers: tuple[int, ...]) -> str:
+    if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
+        return f"operators {numbers[0]} to {numbers[-1]}"
+    return f"operator{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
 
 
 def arena_rows(
@@ -56,7 +80,7 @@ def _listed(devices: list[str]) -> str:
 def _advice(planned: PlannedModel) -> list[str]:
     if all(arena.floor >= arena.head + arena.tail for arena in planned.arenas.values()):
         return ["no plan can: loading the model takes more room than running it"]
-    advice = []
+    advice = list(filter(None, [planned.search.advice(planned.arena)]))
     if planned.device is None and planned.kernels == "any":
         advice.append("name your --device: a Cortex-M's kernels let outputs overlap their inputs")
     if 2 * planned.float_input_bytes > planned.head:
@@ -78,7 +102,7 @@ def planned_rows(planned: PlannedModel) -> dict[str, str]:
         rows["Kept"] = "\n".join(f"{_short(name)} is output {at}" for name, at in planned.kept.items())
     if planned.ties:
         rows["Tied"] = "\n".join(f"{_short(a)} lies on {_short(b)}" for a, b in planned.ties.items())
-    if planned.head == planned.stock_head and not (planned.kept or planned.ties):
+    if planned.head == planned.stock_head and not (planned.kept or planned.ties or planned.savings):
         fate = "is unchanged" if planned.unchanged else "loses the plan that it held"
         rows["Model"] = f"no plan saves anything, so the model {fate}"
     return rows

@@ -16,9 +16,13 @@ MAX_PROBED_BYTES = 2**29
 _READABLE_TYPES = ("bool", "int8", "uint8", "int16", "int32", "uint32", "int64", "uint64", "float32")
 
 
-def tensors_to_probe(model: Model, room: int) -> list[Tensor]:
-    """Return what the main subgraph writes, in order. The largest are left out if `room` is short."""
-    written = [tensor for operator in model.subgraphs[0].operators for tensor in operator.outputs]
+def tensors_to_probe(model: Model, rewritten: Model, room: int) -> list[Tensor]:
+    """Return what the main subgraph writes in both models. The largest are left out if `room` is short.
+
+    The tensors inside a run of stripes never exist whole, but the run's outputs do.
+    """
+    shared = set(_written(rewritten).values())
+    written = [tensor for tensor, identity in _written(model).items() if identity in shared]
     readable = [tensor for tensor in written if tensor.in_head and tensor.type in _READABLE_TYPES]
     chosen, total = set(), 0
     for tensor in sorted(readable, key=lambda tensor: tensor.size):
@@ -26,6 +30,13 @@ def tensors_to_probe(model: Model, room: int) -> list[Tensor]:
         if total <= min(room, MAX_PROBED_BYTES):
             chosen.add(tensor)
     return [tensor for tensor in readable if tensor in chosen]
+
+
+def _written(model: Model) -> dict[Tensor, object]:
+    """Map each tensor that the main subgraph writes to what identifies it in a rewritten file."""
+    flats = model.flat.subgraphs[0].tensors
+    outputs = (tensor for operator in model.subgraphs[0].operators for tensor in operator.outputs)
+    return {tensor: (tensor.index, tensor.shape, flats[tensor.index].name) for tensor in outputs}
 
 
 def with_probes(model: Model, offsets: Offsets, probed: Sequence[Tensor], base: int) -> bytes:

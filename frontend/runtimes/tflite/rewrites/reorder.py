@@ -10,12 +10,12 @@ from memplan.runtimes.tflite.kernels.profile import Profile
 from memplan.runtimes.tflite.lowering import function_name, to_program
 
 # This entry lists operators by position, so it would go stale.
-_ORDER_METADATA = "model_control_dependencies"
+ORDER_METADATA = "model_control_dependencies"
 
 
 def reordered(model: Model, profile: Profile, io: IoRules | None) -> Model:
     """Return the model with its operators in an order that needs less memory, or as they were."""
-    if model.metadata(_ORDER_METADATA) is not None:
+    if model.metadata(ORDER_METADATA) is not None:
         return model
     program = reorder(to_program(model, profile, io=io))
     bodies = {function.name: function.body for function in program.functions}

@@ -1,0 +1,68 @@
+"""Rewrites a model so that runs of its operators work one stripe at a time, with stock operators only."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from memplan.runtimes.splitting.graph import Run
+from memplan.runtimes.splitting.steps import Compute, Join, Part, Slice, steps_of
+from memplan.runtimes.tflite.file.editor import ModelEditor
+from memplan.runtimes.tflite.file.model import Model, Operator, Tensor
+from memplan.runtimes.tflite.rewrites.layers import Layers
+from memplan.runtimes.tflite.rewrites.operators import joining, padding, slicing, with_rows
+from memplan.runtimes.tflite.self_copies import integers
+
+
+def split(model: Model, layers: Layers, runs: Sequence[Run]) -> Model:
+    """Replace each of the runs, which must be in order, with its stripes. The result needs no plan."""
+    writer, given, position = _Writer(model, layers), model.subgraphs[0].operators, 0
+    for run in runs:
+        writer.operators += given[position : run.first]
+        writer.write(run)
+        position = run.stop
+    return writer.editor.model_of([*writer.operators, *given[position:]])
+
+
+class _Writer:
+    def __init__(self, model: Model, layers: Layers) -> None:
+        self._model, self._layers = model, layers
+        self.editor = ModelEditor(model)
+        self.operators: list[Operator] = []
+        self._tensors: dict[Part, Tensor] = {}
+
+    def write(self, run: Run) -> None:
+        for step in steps_of(self._layers.graph, run):
+            output = self._tensor(step.output)
+            match step:
+                case Slice(source, part):
+                    operator = slicing(self.editor, self._tensor(source), part.first - source.first, output)
+                case Join(sources):
+                    operator = joining(self.editor, list(map(self._tensor, sources)), output)
+                case Compute():
+                    operator = self._computing(step, output)
+            self.operators.append(operator)
+
+    def _tensor(self, part: Part) -> Tensor:
+        if part not in self._tensors:
+            whole = self._model.subgraphs[0].tensors[part.tensor]
+            if part.is_whole:
+                return whole
+            self._tensors[part] = with_rows(
+                self.editor, whole, part.first, part.stop, is_carried=part.is_carried
+            )
+        return self._tensors[part]
+
+    def _computing(self, step: Compute, output: Tensor) -> Operator:
+        """Return the layer's operator for one stripe. It shares its weights with the other stripes."""
+        operator, columns, _ = self._layers.recipes[step.call.form]
+        parts = {part.tensor: self._tensor(part) for part in step.sources}
+        inputs = [tensor and parts.get(tensor.index, tensor) for tensor in operator.inputs]
+        if columns and (any(columns) or any(step.padding)):
+            self.operators.append(padding(self.editor, self._tensor(step.sources[0]), step.padding, columns))
+            inputs[0] = self.operators[-1].outputs[0]
+        elif operator.kind in ("PAD", "PADV2"):
+            pads = np.reshape(integers(self._model, operator.weights) or [], (4, 2))
+            pads[1] = step.padding
+            inputs[1] = self.editor.constant(pads)
+        return replace(operator, inputs=tuple(inputs), outputs=(output,))

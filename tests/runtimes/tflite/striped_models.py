@@ -1,0 +1,125 @@
+"""Builds random CNNs, and splits them at random places."""
+
+import numpy as np
+
+from memplan.runtimes.splitting.choice import may_join
+from memplan.runtimes.splitting.estimates import RunEstimate
+from memplan.runtimes.tflite.arena.builds import builds_for
+from memplan.runtimes.tflite.arena.compatibility import Baseline
+from memplan.runtimes.tflite.file.builder import ModelBuilder
+from memplan.runtimes.tflite.file.flatbuffer import schema
+from memplan.runtimes.tflite.file.model import parse_model
+from memplan.runtimes.tflite.file.offline_plan import write_model
+from memplan.runtimes.tflite.placement import Variant
+from memplan.runtimes.tflite.rewrites.layers import layers_of
+from memplan.runtimes.tflite.rewrites.packer import Packer, scratch_profiles
+from memplan.runtimes.tflite.rewrites.split import split
+
+SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
+
+
+class RandomCnn(ModelBuilder):
+    """Its outputs are whole images, so a wrong byte anywhere is likely to show."""
+
+    def pick(self, *values):
+        return values[self.random.integers(len(values))]
+
+    def window(self, source, kind=None, channels=None, keep_size=False):
+        _, height, width, depth = self.shape(source)
+        kind = kind or self.pick("CONV_2D", "CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D")
+        taps = self.pick((1, 1), (1, 1), (3, 3), (3, 3), (2, 2), (5, 3), (4, 1), (1, 3))
+        strides = (1, 1) if keep_size or height < 8 else self.pick((1, 1), (1, 1), (2, 2), (2, 1), (3, 2))
+        dilation = 1 if "POOL" in kind or strides != (1, 1) else self.pick(1, 1, 2)
+        extents = [(each - 1) * dilation + 1 for each in taps]
+        fits = not keep_size and height > extents[0] + 3 and width > extents[1]
+        padding = self.pick(SAME, VALID) if fits else SAME
+        lengths = [n if padding == SAME else n - e + 1 for n, e in zip((height, width), extents, strict=True)]
+        size = [-(-length // stride) for length, stride in zip(lengths, strides, strict=True)]
+        options = {"padding": padding, "strideH": strides[0], "strideW": strides[1]}
+        if "POOL" in kind:
+            pool = schema.Pool2DOptionsT(**options, filterHeight=taps[0], filterWidth=taps[1])
+            return self.apply(kind, [source], pool, (1, *size, depth))
+        options |= {"dilationHFactor": dilation, "dilationWFactor": dilation}
+        if kind == "CONV_2D":
+            channels = channels or self.pick(3, 4, 8, 16, 16)
+            weights = self.weights((channels, *taps, depth), self.dtype(source), taps[0] * taps[1] * depth)
+            return self.apply(
+                kind, [source, *weights], schema.Conv2DOptionsT(**options), (1, *size, channels)
+            )
+        weights = self.weights((1, *taps, depth), self.dtype(source), taps[0] * taps[1])
+        depthwise = schema.DepthwiseConv2DOptionsT(**options, depthMultiplier=1)
+        return self.apply(kind, [source, *weights], depthwise, (1, *size, depth))
+
+    def residual(self, source):
+        inner = self.window(source, keep_size=True)
+        branch = self.window(inner, "CONV_2D", self.shape(source)[3], keep_size=True)
+        return self.apply("ADD", self.pick([source, branch], [branch, source]), schema.AddOptionsT(0, False))
+
+    def branches(self, source):
+        parts = [self.window(source, keep_size=True), self.pick(source, self.window(source, keep_size=True))]
+        shape = (*self.shape(source)[:3], sum(self.shape(part)[3] for part in parts))
+        return self.apply("CONCATENATION", parts, schema.ConcatenationOptionsT(axis=3), shape)
+
+    def pad(self, source):
+        pads = np.array([[0, 0], *self.random.integers(0, 4, (2, 2)), [0, 0]])
+        shape = (self.shape(source) + pads.sum(axis=1)).tolist()
+        return self.apply("PAD", [source, self.constant(pads)], schema.PadOptionsT(), shape)
+
+    def relu(self, source):
+        return self.apply("RELU", [source])
+
+    def broadcast(self, source):
+        depth, dtype = self.shape(source)[3], self.dtype(source)
+        shifts = self.constant(self.random.integers(-9, 9, depth), dtype)
+        return self.apply("ADD", [source, shifts], schema.AddOptionsT(0, False))
+
+    def reshape(self, source):
+        """This cannot be split, so it ends a run."""
+        return self.apply("RESHAPE", [source, self.constant(self.shape(source))])
+
+
+def random_cnn(seed, dtype):
+    cnn = RandomCnn(seed)
+    tensor = cnn.input(
+        (1, int(cnn.random.integers(9, 34)), cnn.pick(5, 7, 8, 12), cnn.pick(1, 3, 4, 8)), dtype
+    )
+    blocks = [cnn.window] * 5 + [cnn.residual, cnn.residual, cnn.branches, cnn.pad, cnn.relu, cnn.broadcast]
+    for _ in range(cnn.random.integers(2, 6)):
+        tensor = cnn.pick(*blocks, cnn.reshape)(tensor)
+        if cnn.random.random() < 0.15:
+            cnn.output(tensor)
+    cnn.output(cnn.window(tensor, "CONV_2D"))
+    # Padding must stand for zero, not for the byte 0.
+    for flat in cnn.graph.tensors:
+        if dtype == "int8" and not flat.buffer:
+            flat.quantization.zeroPoint = [seed % 7 - 3]
+    return cnn.finish()
+
+
+def forced_splits(data, seed, counts, kernels=None, device=None):
+    """Yield the model with random runs in each number of stripes: its file with a plan, and without."""
+    random, model, builds = np.random.default_rng(seed), parse_model(data), builds_for(kernels, device)
+    # No split is refused for being larger than stock.
+    baseline = Baseline(model, builds)
+    baseline.improved_layout = lambda *_, **__: True
+    layers = layers_of(model, scratch_profiles(baseline), frozenset())
+    for count in counts:
+        runs = list(random_runs(layers.graph, random, count))
+        rewritten, profile = split(model, layers, runs), builds[0].profile
+        packer = Packer(Variant(rewritten, profile, profile, None), baseline)
+        packer.improve(300_000)
+        yield write_model(rewritten, packer.best.offsets), write_model(rewritten, None)
+
+
+def random_runs(graph, random, count):
+    first = 0
+    while first < len(graph.layers):
+        stop = first
+        while stop < len(graph.layers) and may_join(graph, first, stop) and random.random() < 0.9:
+            stop += 1
+        if stop > first:
+            forms = [[layer.forms[random.integers(len(layer.forms))]] for layer in graph.layers[first:stop]]
+            estimate = RunEstimate(graph, first, forms)
+            inner = random.permutation(np.arange(1, estimate.points - 1))[: count - 1]
+            yield estimate.option(np.array([0, *sorted(inner), estimate.points - 1])).as_run()
+        first = max(stop, first + 1)
