@@ -134,36 +134,39 @@ class Lowering:
         source, output = node.given_inputs[0], node.outputs[0]
         if any(each in self._returned or each in self._boundary.ties for each in node.outputs):
             return False
-        operands = node.given_inputs[1:]
+        held = node.given_inputs[1:]
         if self._sharing >= Sharing.CONCATENATIONS and (starts := kernels.concatenation_starts(node)):
-            if not self._may_lie_in(output, node.given_inputs, starts):
+            if not (inside := self._inside(output, node.given_inputs, starts)):
                 return False
             self._declare(node.given_inputs, "", Kind.EXTERNAL)  # Only stored constants are new here.
             self._builder.op(CONCAT, output.name, [part.name for part in node.given_inputs], tag=tag)
-            operands = []
+            held = [part for part in node.given_inputs if part not in inside]  # A part read later stays put.
         elif source.constant:
             return False
-        elif kernels.is_reshape(node) and self._may_lie_in(source, [output], [0]):
+        elif kernels.is_reshape(node) and self._inside(source, [output], [0]):
             self._builder.op(COPY, output.name, source.name, tag=tag)
         elif self._sharing >= Sharing.SLICES and (starts := kernels.slice_starts(node)):
-            if not self._may_lie_in(source, node.outputs, starts):
+            if not (inside := self._inside(source, node.outputs, starts)):
                 return False
             for part, start in zip(node.outputs, starts, strict=True):
-                self._builder.op(EXTRACT, part.name, source.name, attributes={"offsets": [start]}, tag=tag)
+                opcode = EXTRACT if part in inside else f"onnx.{node.operator}"
+                self._builder.op(opcode, part.name, source.name, attributes={"offsets": [start]}, tag=tag)
         else:
             return False
         # Whatever a pass drops, the runtime still runs the node: it reads its shape and has its outputs.
-        self._builder.op(f"onnx.{node.operator}", ins=_names([*operands, *node.outputs]), keep=True, tag=tag)
+        self._builder.op(f"onnx.{node.operator}", ins=_names([*held, *node.outputs]), keep=True, tag=tag)
         return True
 
-    def _may_lie_in(self, whole: Tensor, parts: Sequence[Tensor], starts: Sequence[int]) -> bool:
+    def _inside(self, whole: Tensor, parts: Sequence[Tensor], starts: Sequence[int]) -> set[Tensor]:
+        """Return the parts that may be views: all of them, or those that the given plan makes so."""
         if (offsets := self._offsets) is None:
-            return True
+            return set(parts)
         bits = element_bits(whole.element_type) or 0
-        return whole.name in offsets and any(
-            part.elements and offsets.get(part.name) == offsets[whole.name] + start * bits // 8
+        return {
+            part
             for part, start in zip(parts, starts, strict=True)
-        )
+            if whole.name in offsets and offsets.get(part.name) == offsets[whole.name] + start * bits // 8
+        }
 
 
 def _step_name(node: Node) -> str:

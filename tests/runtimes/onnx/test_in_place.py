@@ -139,7 +139,7 @@ def test_a_random_plan_runs_and_is_accepted_at_every_size(seed, tmp_path):
             options["tie"] = tie
         except mp.InvalidInput as refusal:
             assert "cannot lie on" in str(refusal)  # noqa: PT017
-    planned = plan_model(proto, dims={"n": sizes}, solve=greedy, **options)
+    planned = plan_model(proto, dims={"n": sizes}, solve=greedy, alignment=rng.choice([16, 64]), **options)
     mp.write(planned.plan, tmp_path / "plan.json")
     for output, source in options.get("tie", {}).items():
         assert output not in planned.plan or planned.plan[output] == planned.plan[source]
