@@ -10,7 +10,7 @@ _EXPORTS = {
     "memplan.comparison": ["Comparison", "compare"],
     "memplan.inputs": ["read", "read_plan", "write"],
     "memplan.formats.header": ["c_header"],
-    "memplan.plots": ["plot", "plot_comparison", "plot_side_by_side", "plot_timeline"],
+    "memplan.plots": ["plot", "plot_comparison", "plot_profile", "plot_side_by_side", "plot_timeline"],
     "memplan.reports.html": ["Report", "report"],
     "memplan.common.extras": ["MissingExtra"],
     "memplan.solver.model.buffers": ["Buffer", "Gap"],
@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from memplan.inputs import write as write
     from memplan.plots import plot as plot
     from memplan.plots import plot_comparison as plot_comparison
+    from memplan.plots import plot_profile as plot_profile
     from memplan.plots import plot_side_by_side as plot_side_by_side
     from memplan.plots import plot_timeline as plot_timeline
     from memplan.reports.html import Report as Report

@@ -6,9 +6,13 @@ import math
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from inspect import signature
+from operator import attrgetter
+from pathlib import Path
+from traceback import extract_tb
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from memplan.common.text import format_gap, format_seconds, printable
@@ -32,6 +36,7 @@ _MOST_RUNS = 3  # Under a time limit, a run that compiled may not have reached e
 _COLUMNS = {
     "problem": "str",
     "method": "str",
+    "seed": "Int64",
     "size": "Int64",
     "cost": "Int64",
     "gap": "float64",
@@ -49,17 +54,18 @@ class Comparison:
     """A row per problem and method, with the columns problem, method, size, cost, gap, status, seconds, note.
 
     `gap` is the fraction by which the plan exceeds the best bound that any method proved: the bound on cost
-    while cost is above it, else the bound on size. Where there is no plan, `note` says why.
+    while cost is above it, else the bound on size. Where there is no plan, `note` says why. A sweep
+    over seeds has a row for each, and the column seed.
     """
     plans: Mapping[tuple[str, str], Plan]
-    """By problem and method."""
+    """These are the plans by problem and method. Of several seeds, the best one counts."""
 
     def __repr__(self) -> str:
         # A long note would widen every row, so notes go under the table.
         noted = self.frame[self.frame["note"] != ""]
         who = noted["method"] + (" on " + noted["problem"] if self.frame["problem"].nunique() > 1 else "")
         grouped = who.groupby(noted["note"], sort=False)
-        notes = [printable(f"{', '.join(runs)}: {note}") for note, runs in grouped]
+        notes = [printable(f"{', '.join(runs.unique())}: {note}") for note, runs in grouped]
         return "\n".join([self.table().to_string(index=False), *notes])
 
     def _repr_html_(self) -> str:
@@ -74,12 +80,14 @@ class Comparison:
         formats: dict[str, Callable[[Any], str]] = {
             "problem": printable,
             "method": printable,
+            "seed": str,
             "size": "{:,}".format,
             "cost": "{:,}".format,
             "gap": format_gap,
             "status": str,
             "seconds": format_seconds,
         }
+        formats = {key: show for key, show in formats.items() if key in self.frame}
         frame = self.frame.astype(object)  # Integers beside missing values would otherwise pass as floats.
         table = frame.assign(**{key: frame[key].map(show, "ignore") for key, show in formats.items()})
         silent = {"problem": self.frame["problem"].nunique() == 1, "cost": not self.frame["cost"].any()}
@@ -90,41 +98,75 @@ class Comparison:
 def compare(
     problems: Problem | Iterable[Problem] | Mapping[str, Problem],
     methods: Method | Iterable[Method] | Mapping[str, Method] | None = None,
+    *,
+    seeds: Iterable[int] | None = None,
     **options: Any,
 ) -> Comparison:
     """Solve each problem by each method, with `solve`'s `options`. Every plan is verified.
 
     A method is a name or your own function, as for `solve`; mappings give problems and methods their
     labels. By default, every method but the two that are plain CP-SAT. A method that gives no valid plan
-    gets the status "infeasible", "undecided", "refused" or "invalid". Times leave out compilation.
+    gets the status "infeasible", "undecided", "refused" or "invalid", and one that raises gets "error".
+    With `seeds`, each method runs once for each, and a function that has a parameter `seed` is given it.
+    Times leave out compilation.
     """
     import pandas as pd
 
-    from memplan.solver.solve import solve
-
-    labelled = _labelled_methods(methods)
+    labelled, sweep = _labelled_methods(methods), _checked_sweep(seeds, options)
     rows: list[dict[str, Any]] = []
     plans: dict[tuple[str, str], Plan] = {}
     for name, problem in _labelled_problems(problems).items():
-        runs = {
-            label: timed_warm(partial(outcome_of, partial(solve, problem, method, **options)))
+        runs = [
+            (label, seed, *timed_warm(partial(_run, problem, method, seed, options)))
             for label, method in labelled.items()
-        }
-        found = {label: outcome for label, (outcome, _) in runs.items() if isinstance(outcome, Plan)}
-        for label, (outcome, seconds) in runs.items():
-            rows.append(
-                {"problem": name, "method": label, "seconds": seconds} | _judge(outcome, found.values())
-            )
-        plans |= {(name, label): plan for label, plan in found.items()}
+            for seed in sweep
+        ]
+        found = [(label, outcome) for label, _, outcome, _ in runs if isinstance(outcome, Plan)]
+        for label, seed, outcome, seconds in runs:
+            verdict = _judge(outcome, [plan for _, plan in found])
+            rows.append({"problem": name, "method": label, "seed": seed, "seconds": seconds, **verdict})
+        for label, plan in found:
+            plans[name, label] = min(plans.get((name, label), plan), plan, key=attrgetter("cost", "peak"))
     # Column by column, so that a missing size does not turn the others into floats.
     columns = {key: pd.Series([row.get(key) for row in rows], dtype=kind) for key, kind in _COLUMNS.items()}
-    return Comparison(pd.DataFrame(columns), plans)
+    return Comparison(pd.DataFrame(columns).drop(columns=["seed"] if seeds is None else []), plans)
+
+
+def _checked_sweep(seeds: Iterable[int] | None, options: Mapping[str, Any]) -> Sequence[int | None]:
+    """List the seeds. A wrong seed or option is refused here, or it would look like each method's error."""
+    from memplan.solver.solve import solve
+
+    listed = list(seeds) if isinstance(seeds, Iterable) else []
+    if seeds is not None and (not listed or "seed" in options):
+        raise InvalidInput("Give seeds as a list or a range, such as range(10), and without seed.")
+    for seed in listed or [options.get("seed", 0)]:
+        trial: dict[str, Any] = {**options, "seed": seed, "progress": None}
+        solve(Problem([]), "first_fit", **trial)
+    return listed or [None]
+
+
+def _run(
+    problem: Problem, method: Method, seed: int | None, options: Mapping[str, Any]
+) -> Plan | BaseException:
+    from memplan.solver.solve import solve
+
+    try:
+        if seed is not None:
+            options = {**options, "seed": seed}
+            if callable(method) and "seed" in signature(method).parameters:
+                method = partial(method, seed=seed)  # type: ignore[call-arg]
+        return solve(problem, method, **options)
+    except (Exception, SystemExit) as error:  # One method's fault should not cost the other rows.
+        return error
 
 
 def timed_warm(run: Callable[[], Result]) -> tuple[Result, float]:
     """What `run` returns, and its seconds. If it had to load modules or kernels, it is run again."""
     from numba.core.event import install_recorder
 
+    from memplan.heuristics.jit import stop_interpreting
+
+    stop_interpreting()
     for _ in range(_MOST_RUNS):
         modules = len(sys.modules)
         with install_recorder("numba:compiler_lock") as loading:
@@ -138,7 +180,13 @@ def timed_warm(run: Callable[[], Result]) -> tuple[Result, float]:
 def _labelled_problems(problems: Problem | Iterable[Problem] | Mapping[str, Problem]) -> dict[str, Problem]:
     listed = problems if isinstance(problems, Iterable) else [problems]
     pairs = problems.items() if isinstance(problems, Mapping) else enumerate(listed)
-    return _by_label([(str(label), problem) for label, problem in pairs], "problems")
+    labelled = _by_label([(str(label), problem) for label, problem in pairs], "problems")
+    for problem in labelled.values():
+        if not isinstance(problem, Problem):
+            raise InvalidInput(
+                f"compare takes a Problem, not a {type(problem).__name__}. To load a file, use read."
+            )
+    return labelled
 
 
 def _labelled_methods(methods: Method | Iterable[Method] | Mapping[str, Method] | None) -> dict[str, Method]:
@@ -174,13 +222,23 @@ def outcome_of(solve: Callable[[], Plan]) -> Plan | Exception:
         return failure
 
 
-def _judge(outcome: Plan | Exception, all_plans: Collection[Plan]) -> dict[str, Any]:
+def _judge(outcome: Plan | BaseException, all_plans: Collection[Plan]) -> dict[str, Any]:
     """A bound that one method proved holds for the plans of all."""
     if not isinstance(outcome, Plan):
-        return {"status": FAILURES[type(outcome)], "note": str(outcome).partition("\n")[0]}
+        return _failure(outcome)
     value, bound = outcome.cost, max(plan.cost_bound for plan in all_plans)
     if value == bound:
         value, bound = outcome.peak, max(plan.lower_bound for plan in all_plans)
     gap = 0.0 if value == bound else (value - bound) / bound if bound else math.inf
     status = "feasible" if gap else "optimal"
     return {"size": outcome.peak, "cost": outcome.cost, "gap": gap, "status": status, "note": ""}
+
+
+def _failure(error: BaseException) -> dict[str, Any]:
+    message = str(error).partition("\n")[0]
+    for kind, status in FAILURES.items():
+        if isinstance(error, kind):
+            return {"status": status, "note": message}
+    frame = extract_tb(error.__traceback__)[-1]
+    where = f"{Path(frame.filename).name}, line {frame.lineno}"
+    return {"status": "error", "note": f"{type(error).__name__}: {message} ({where})"}

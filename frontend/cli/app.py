@@ -7,7 +7,17 @@ from typing import Annotated
 from cyclopts import App, CycloptsError, Parameter
 
 import memplan
-from memplan.cli.options import OUTPUTS, SEARCH, Memory, OutputFile, Outputs, Reading, Rewriting, Search
+from memplan.cli.options import (
+    OUTPUTS,
+    SEARCH,
+    Memory,
+    OutputFile,
+    Outputs,
+    Reading,
+    Rewriting,
+    Search,
+    whole,
+)
 from memplan.cli.status import Exit
 from memplan.cli.terminal import complain, showing_notices
 from memplan.common.extras import MissingExtra
@@ -73,22 +83,27 @@ def compare(
     *,
     output: Annotated[OutputFile, Parameter(alias="-o")] = None,
     plot: OutputFile = None,
+    profile: OutputFile = None,
     memory: Memory = _MEMORY,
     method: Annotated[tuple[str, ...], Parameter(group=SEARCH, metavar="NAME", n_tokens=1)] = (),
+    seeds: Annotated[int | None, Parameter(group=SEARCH, metavar="N", converter=whole)] = None,
     search: Search = _SEARCH,
     reading: Reading = _READING,
 ) -> Exit:
     """Run several methods on the same problems, and list size, gap, status and time.
 
     Args:
-        files: The problems, programs or models.
+        files: The problems, programs or models, or folders of them.
         output: Write the table as .csv.
         plot: Draw the comparison as .png, .svg or .pdf.
-        method: A method to run. Repeat it for each. By default, all but plain CP-SAT.
+        profile: Draw performance profiles as .png, .svg or .pdf.
+        method: A name, or your own module:function. Repeat it for each. By default, all but plain CP-SAT.
+        seeds: Run each method with this many seeds, from --seed on.
     """
     from memplan.cli.compare import run_compare
 
-    return run_compare(files, method, output, plot, memory, search, reading)
+    outputs = {"-o": output, "--plot": plot, "--profile": profile}
+    return run_compare(files, method, seeds, outputs, memory, search, reading)
 
 
 @app.command(sort_key=3)

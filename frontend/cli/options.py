@@ -18,7 +18,7 @@ SEARCH = Group("Search", sort_key=2)
 OutputFile = Annotated[Path | None, Parameter(group=OUTPUTS, metavar="FILE")]
 
 
-def _whole(_: type, tokens: Sequence[Token]) -> int:
+def whole(_: type, tokens: Sequence[Token]) -> int:
     """Parse a whole number. Left to itself, cyclopts would round 1.5."""
     return _parsed(tokens[0].keyword or "", tokens[0].value, parse_integer)
 
@@ -129,9 +129,9 @@ class Search:
     """The search budget, counted in work so that the plan is repeatable. 1, the default, is about 3 s."""
     time_limit: Annotated[float | None, Parameter(metavar="SECONDS")] = None
     """Budget the search by the clock instead."""
-    workers: Annotated[int | None, Parameter(metavar="N", converter=_whole)] = None
+    workers: Annotated[int | None, Parameter(metavar="N", converter=whole)] = None
     """How many threads to use."""
-    seed: Annotated[int, Parameter(metavar="N", converter=_whole)] = 0
+    seed: Annotated[int, Parameter(metavar="N", converter=whole)] = 0
     """Another seed takes the search along another path."""
 
     def solve_options(self) -> dict[str, Any]:

@@ -1,27 +1,31 @@
-"""The comparison chart: how far each method is from the bound, and how long it takes."""
+"""Draws a comparison: how far each method is from the best, and how long it takes."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from itertools import cycle, product
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from memplan.common.text import format_gap, format_seconds
+from memplan.common.text import counted, format_gap, format_seconds
 from memplan.comparison import Comparison
 from memplan.plots.style import (
     BLUE,
     FAINT,
     INK,
     SMALL_POINTS,
+    STROKES,
     Target,
     figure_of,
     panels,
     set_heading,
     set_label,
+    side_legend,
 )
 from memplan.plots.text import LITERAL, shown
 from memplan.reports.colours import FILLS
@@ -52,13 +56,62 @@ def plot_comparison(comparison: Comparison, ax: Target = None) -> Figure:
     times.set_xlim(frame["seconds"].min() / 3, frame["seconds"].max() * 3)
     count_seconds(times.xaxis)
 
-    problems = frame["problem"].nunique()
+    runs = counted(len(methods[0]), "run" if "seed" in frame else "problem")
     set_heading(gaps, "Above the bound")
     set_heading(times, "Time")
-    if problems > 1:
-        set_label(gaps.xaxis, f"a dot for each of {problems:,} problems; the bar is their mean")
+    if len(methods[0]) > 1:
+        set_label(gaps.xaxis, f"a dot for each of {runs}; the bar is their mean")
         set_label(times.xaxis, "the large dot is their median")
     return figure_of(gaps)
+
+
+def plot_profile(comparison: Comparison, ax: Target = None) -> Figure:
+    """Draw the performance profiles of size and of time (Dolan and Moré, 2002).
+
+    A method's curve gives the share of runs in which it is within a factor of the best method on that
+    problem and seed. A run without a plan never is. Where plans differ in cost, that counts as their size.
+    """
+    frame = comparison.frame
+    run = [frame[key] for key in ("problem", "seed") if key in frame]
+    cost, size = frame["cost"].astype(float), frame["size"].astype(float)
+    by_cost = cost.groupby(run).transform("nunique") > 1
+    sizes, times = panels(ax, 11, [3.4], columns=2)
+    _draw_profiles(sizes, frame["method"], _ratios(cost.where(by_cost, size), run) - 1, (0, 0.01))
+    keys = _draw_profiles(times, frame["method"], _ratios(frame["seconds"].where(size.notna()), run), (1, 2))
+    count_percent(sizes.xaxis)
+    times.set_xscale("log")
+    times.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if times.get_xlim()[1] < 100 else (1,)))
+    times.xaxis.set_minor_locator(NullLocator())
+    times.xaxis.set_major_formatter(FuncFormatter(lambda factor, _: f"{factor:g}×"))
+    set_heading(sizes, "Size or cost" if by_cost.any() else "Size")
+    set_heading(times, "Time")
+    set_label(sizes.xaxis, "at most this far above the best")
+    set_label(times.xaxis, "at most this many times the fastest")
+    set_label(sizes.yaxis, f"share of {counted(frame.groupby(run).ngroups, 'run')}")
+    side_legend(times, "Method", keys)
+    return figure_of(sizes)
+
+
+def _ratios(values: pd.Series[float], run: list[pd.Series[Any]]) -> pd.Series[float]:
+    best = values.groupby(run).transform("min")
+    return (values / best).mask(values == best, 1.0)
+
+
+def _draw_profiles(
+    ax: Axes, methods: pd.Series[str], ratios: pd.Series[float], narrowest: tuple[float, float]
+) -> list[Artist]:
+    first, last = narrowest[0], max([narrowest[1], *(1.1 * ratios[np.isfinite(ratios)])])
+    keys: list[Artist] = []
+    styles = cycle(product(["solid", "dashed", "dotted"], STROKES))
+    for (name, values), (dashes, color) in zip(ratios.groupby(methods, sort=False), styles, strict=False):
+        reached = np.sort(values[np.isfinite(values)])
+        shares = np.r_[0 : len(reached) + 1, len(reached)] / len(values)
+        style: dict[str, Any] = {"color": color, "linestyle": dashes, "clip_on": False}
+        keys += ax.step(np.r_[first, reached, last], shares, where="post", label=shown(str(name)), **style)
+    ax.set(xlim=(first, last), ylim=(0, 1.02))
+    ax.grid(color=FAINT)
+    count_percent(ax.yaxis)
+    return keys
 
 
 def count_percent(axis: Axis) -> None:

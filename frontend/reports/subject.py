@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from memplan.reports.summary import proof_rows, size_rows
 from memplan.solver.model.errors import Infeasible, Overload, Undecided
@@ -11,7 +11,9 @@ from memplan.solver.model.moves import Move
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
 from memplan.solver.model.units import short_bytes
-from memplan.traces.replay import DIAGNOSIS, Recording
+
+if TYPE_CHECKING:
+    from memplan.traces import Recording
 
 
 class Tile(NamedTuple):
@@ -96,13 +98,15 @@ def of_plan(plan: Plan) -> Subject:
     return Subject(tiles, [Layout(plan)], facts=size_rows(plan) | proof)
 
 
-def of_recording(recording: Recording, plan: Plan) -> Subject:
+def of_recording(recording: "Recording", plan: Plan) -> Subject:
     subject, reserved = of_plan(plan), recording.reserved
     tiles = [bytes_tile("A static plan needs", plan.peak), *subject.tiles[1:]]
     if reserved:
         tiles.insert(0, bytes_tile("PyTorch reserved", sum(reserved.values())))
     levels = {device: [Level("PyTorch reserved", size)] for device, size in reserved.items()}
-    return Subject(tiles, [Layout(plan, levels=levels)], DIAGNOSIS, {**subject.facts, **recording.rows(plan)})
+    return Subject(
+        tiles, [Layout(plan, levels=levels)], recording.NOTE, {**subject.facts, **recording.rows(plan)}
+    )
 
 
 def of_failure(problem: Problem, error: Infeasible | Undecided, solve: Callable[[Problem], Plan]) -> Subject:

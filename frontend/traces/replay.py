@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from memplan.common.text import counted
 from memplan.solver.model.buffers import Buffer
@@ -13,8 +13,6 @@ from memplan.solver.model.units import format_bytes
 
 # PyTorch's caching allocators round every size to 512 bytes, and its CPU allocator aligns to 64.
 _ALIGNMENT, _CPU_ALIGNMENT = 512, 64
-
-DIAGNOSIS = "This is a diagnosis: PyTorch cannot load the plan."
 
 
 class Origin(NamedTuple):
@@ -31,6 +29,8 @@ EARLIER = Origin("before the recording")
 class Recording:
     """A recording holds the allocations of a PyTorch run, with a pool for each device."""
 
+    NOTE: ClassVar[str] = "This is a diagnosis: PyTorch cannot load the plan."
+
     problem: Problem
     reserved: Mapping[str, int]
     """By device, PyTorch's allocator held this many bytes at most. The CPU has no entry."""
@@ -45,7 +45,7 @@ class Recording:
             change = f", {abs(1 - needed / reserved):.1%} {'less' if needed <= reserved else 'more'}"
             rows[f"PyTorch reserved{where}"] = format_bytes(reserved)
             rows[f"A static plan needs{where}"] = format_bytes(needed) + change
-        return {**rows, **self.remarks, "Note": DIAGNOSIS}
+        return {**rows, **self.remarks, "Note": self.NOTE}
 
 
 @dataclass(slots=True)

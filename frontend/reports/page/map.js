@@ -91,7 +91,7 @@ class PoolMap {
       const { start, end } = plot.y_range; // Zoomed in, neighbouring ticks differ only in later digits.
       return offset ? shortBytes(offset, 4 + Math.max(0, Math.floor(Math.log10(end / (end - start))))) : "0";
     });
-    this.stepNumbers = new Bokeh.BasicTicker({ min_interval: 1, num_minor_ticks: 0, desired_num_ticks: 5 });
+    this.stepNumbers = new Bokeh.BasicTicker({ min_interval: 1, num_minor_ticks: 0 });
     stepAxis.formatter = labelledBy((x) => {
       const step = layout.stepAt(Math.floor(x)); // A number marks where its step starts, and a name its middle.
       return step === undefined ? "" : Number.isInteger(x) ? exact(step) : shortened(layout.stepNames[step], 22);
@@ -188,6 +188,7 @@ class PoolMap {
       const hasRoom = !ticks.length || (x + 0.5 - ticks.at(-1)) * perStep > 1.3 * LINE_HEIGHT;
       if (hasRoom && layout.stepNames[layout.stepAt(x)]) ticks.push(x + 0.5);
     }
+    this.stepNumbers.desired_num_ticks = Math.max(Math.floor(perStep * (end - start) / 120), 2);
     this.plot.below[0].setv({
       ticker: ticks.length ? new Bokeh.FixedTicker({ ticks }) : this.stepNumbers,
       major_label_orientation: ticks.length && perStep < 150 ? Math.PI / 3.5 : 0,
