@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+import numpy as np
+
 from memplan.heuristics.clock import now
 from memplan.solver.tuning import Tuning
 
@@ -58,6 +60,10 @@ class Budget:
     def is_spent(self) -> bool:
         return self.work <= 0 or not self.seconds or (self.parent is not None and self.parent.is_spent)
 
+    def affords(self, work: float) -> bool:
+        """Tells whether that much work is left, or the time that it would take."""
+        return work <= min(self.work, self.seconds * WORK_PER_SECOND)
+
     def portion(self, fraction: float = 1, most: float = math.inf) -> Budget:
         """Returns a budget with that fraction of what is left, and no more than the work `most`."""
         return Budget(min(fraction * self.work, most), now() + fraction * self.seconds, self)
@@ -91,6 +97,11 @@ class SolveContext:
         from concurrent.futures import ThreadPoolExecutor
 
         return ThreadPoolExecutor(max(1, self.workers - 1), "memplan")
+
+    @cached_property
+    def random(self) -> np.random.Generator:
+        """Gives the random numbers of the stages that run on the calling thread."""
+        return np.random.default_rng(self.seed)
 
     def side_by_side(self, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         if self.workers == 1:

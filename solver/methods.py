@@ -29,7 +29,7 @@ def _run_portfolios(pack: Portfolio, choose: Method, best: Incumbent) -> None:
         with context.interruptible():
             choose(best)
         return
-    states = pool_states(instance, instance.cheapest, best.problem.columns.hint, context)
+    states = pool_states(instance, instance.cheapest, best.hints, context)
     pack_pools(states, pack, context, context.budget, context.minimize)
     best.offer_packed(states)
     best.prove_cost(best.plan.cost if best.plan else 0)
@@ -55,13 +55,13 @@ def _run_user_heuristic(heuristic: UserHeuristic, best: Incumbent) -> None:
     sharpen_peak_bound(best)
 
 
-METHODS: dict[str, Method] = {
+PORTFOLIOS: dict[str, Method] = {
     "auto": partial(_run_portfolios, placement.auto, assignment.choose_by_search),
     "cpsat": partial(_run_portfolios, placement.cpsat, assignment.choose_by_cpsat),
     "cpsat_cold": partial(_run_portfolios, placement.cpsat_cold, assignment.choose_by_cpsat),
     "greedy": partial(_run_portfolios, placement.greedy, assignment.choose_greedily),
-    **{name: partial(_run_named_heuristic, name) for name in HEURISTICS},
 }
+METHODS = PORTFOLIOS | {name: partial(_run_named_heuristic, name) for name in HEURISTICS}
 
 
 def find_method(method: str | UserHeuristic) -> Method:

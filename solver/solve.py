@@ -4,13 +4,16 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 
+from memplan.heuristics.arrays import NONE
 from memplan.heuristics.clock import now
 from memplan.solver import infeasibility
 from memplan.solver.assignment.incumbent import Incumbent, overflow
+from memplan.solver.assignment.replanning import Homes, Previous, homes_of, keep_homes
 from memplan.solver.budget import WORK_PER_SECOND, Budget, Progress, SolveContext
-from memplan.solver.methods import METHODS, Method, UserHeuristic, find_method
+from memplan.solver.methods import METHODS, PORTFOLIOS, Method, UserHeuristic, find_method
 from memplan.solver.model.errors import (
     Explanation,
     Infeasible,
@@ -44,6 +47,8 @@ def solve(
     workers: int | None = None,
     seed: int = 0,
     progress: Callable[[Progress], None] | None = None,
+    previous: Previous | None = None,
+    max_growth: float = 0.01,
 ) -> Plan:
     """Place every buffer, at the least cost and then the least peak. The plan is verified.
 
@@ -54,19 +59,27 @@ def solve(
     `effort=1` is about 3 s. `time_limit`, in seconds, replaces it by the clock. A proof ends the
     search at once.
 
+    With a `previous` plan, as few buffers as can be found move from where it had them. For that, the
+    cost and the peak may be up to the fraction `max_growth` above those of the best plan found.
+
     Raises `Infeasible` if it is proved that nothing fits, and `Undecided` if nothing was found to.
     """
     if not isinstance(problem, Problem):
         raise InvalidInput(
             f"solve takes a Problem, not a {type(problem).__name__}. To load a file, use read."
         )
-    context = _new_context(minimize, effort, time_limit, workers, seed, progress)
+    problem.refuse_moves()
+    _check_amount("max_growth", max_growth)
+    homes = homes_of(problem, previous)
+    context = new_context(minimize, effort, time_limit, workers, seed, progress)
     context.budget.deadline -= _seconds_to_finish(problem)
     chosen = find_method(method)
     load_kernel()
     try:
         if fault := infeasibility.unreachable(problem) or infeasibility.bad_pin(problem):
             raise Infeasible(_with_remedy(fault, problem, None, context))
+        if previous is not None or (chosen in PORTFOLIOS.values() and (homes.offsets != NONE).any()):
+            chosen = partial(_run_near_homes, chosen, homes, 0 if previous is None else max_growth)
         best = _attempt(problem, chosen, context, may_retry=not callable(method))
         if context.interrupted:
             raise Interrupted(_finish(best) if best.fits else None)
@@ -79,7 +92,7 @@ def solve(
         context.close()
 
 
-def _new_context(
+def new_context(
     minimize: bool,
     effort: float,
     time_limit: float | None,
@@ -87,9 +100,8 @@ def _new_context(
     seed: int,
     progress: Callable[[Progress], None] | None,
 ) -> SolveContext:
-    for name, amount in ("effort", effort), ("time_limit", 0 if time_limit is None else time_limit):
-        if not isinstance(amount, Real) or not 0 <= amount < math.inf:
-            raise InvalidInput(f"{name} is {amount!r}. Give a number, 0 or more.")
+    _check_amount("effort", effort)
+    _check_amount("time_limit", 0 if time_limit is None else time_limit)
     for name, count, least in ("workers", 1 if workers is None else workers, 1), ("seed", seed, 0):
         if not isinstance(count, Integral) or count < least:
             raise InvalidInput(f"{name} is {count!r}. Give a whole number, {least} or more.")
@@ -99,6 +111,24 @@ def _new_context(
         budget = Budget(deadline=now() + time_limit)
     threads = min(int(workers or os.cpu_count() or 1), _MOST_WORKERS)
     return SolveContext(budget, TUNING, bool(minimize), int(seed), threads, progress)
+
+
+def _check_amount(name: str, amount: float) -> None:
+    if not isinstance(amount, Real) or not 0 <= amount < math.inf:
+        raise InvalidInput(f"{name} is {amount!r}. Give a number, 0 or more.")
+
+
+def _run_near_homes(method: Method, homes: Homes, growth: float, best: Incumbent) -> None:
+    """Runs the method from the homes, and uses the last part of the budget to keep more of them."""
+    context, whole = best.context, best.context.budget
+    best.hints, context.budget = homes.offsets, whole.portion(context.tuning.before_replanning_share)
+    try:
+        method(best)
+    finally:
+        context.budget = whole
+    if best.fits and not context.interrupted:
+        with context.interruptible():
+            keep_homes(best, homes, growth, whole)
 
 
 def _seconds_to_finish(problem: Problem) -> float:
@@ -136,7 +166,7 @@ def _finish(best: Incumbent) -> Plan:
     )
 
 
-def _solve_subproblem(
+def solve_subproblem(
     problem: Problem, context: SolveContext, budget: Budget, minimize: bool = False
 ) -> Incumbent:
     """Solves a changed problem for an explanation, with a part of `budget` and the same threads."""
@@ -158,7 +188,7 @@ def _explain(best: Incumbent) -> Explanation:
     context, budget = best.context, _budget_to_explain(best.context)
 
     def is_infeasible(part: Problem) -> bool:
-        return _solve_subproblem(part, context, budget).is_infeasible
+        return solve_subproblem(part, context, budget).is_infeasible
 
     cause: Explanation | None = infeasibility.overload(best.instance)
     if cause is None:  # Among fewer buffers, an overload of just their pools may show.
@@ -175,12 +205,12 @@ def _with_remedy(
     uncapped = problem.without_capacities()
     if infeasibility.unreachable(uncapped) or infeasibility.bad_pin(uncapped):
         return cause
-    plans = [nearest, _solve_subproblem(uncapped, context, _budget_to_explain(context), minimize=True).plan]
+    plans = [nearest, solve_subproblem(uncapped, context, _budget_to_explain(context), minimize=True).plan]
     plan = min(filter(None, plans), key=lambda plan: overflow(plan, problem))
     budget = _budget_to_explain(context).portion(context.tuning.advising_share)
 
     def fit(relaxed: Problem) -> Plan | None:
-        best = _solve_subproblem(relaxed, context, budget)
+        best = solve_subproblem(relaxed, context, budget)
         return best.plan if best.fits else None
 
     return replace(cause, sufficient=infeasibility.sufficient_capacities(problem, plan, fit, budget))

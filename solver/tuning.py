@@ -72,10 +72,16 @@ class Tuning:
     # The choice of pools, in the order in which its stages run.
     whole_model_boxes: int = 120  # One model of pools and offsets together is weak beyond this.
     load_model_boxes: int = 6_000  # Past this, the model of loads cannot be solved within a usual budget.
+    work_per_load_term: int = 2_000  # CP-SAT reads and presolves a model before it heeds any limit.
     cheapest_pools_share: float = 0.5  # If everything fits in its cheapest pool, no choice is needed.
-    load_model_share: float = 0.95  # It is the last stage that can change the choice of a large problem.
+    first_chains_share: float = 0.3  # Ejection chains usually find a fit long before OR-Tools is loaded.
+    chain_patience: int = 100_000_000  # If this much work gains nothing, the other stages should have a turn.
+    load_model_share: float = 0.7  # Ejection chains then fill the holes that packing its choice has left.
     small_load_model_share: float = 0.6  # A small problem keeps a part for the whole model.
-    small_shrinking_share: float = 0.3  # So does the tighter packing of its pools.
+    cheaper_chains_share: float = 0.9  # The peak only breaks ties in the cost.
+    shrinking_share: float = 0.3  # Another choice of pools may lower the peak more than packing this one.
+    first_chain_patience: int = 3_000_000  # Most steps down of the peak succeed at once.
+    chain_patience_growth: float = 1.2  # The last steps are the hardest.
     fitting_choice_share: float = 0.3  # Any choice whose loads fit is usually found at once.
     fitting_packing_share: float = 0.5  # Nothing else matters until some plan fits.
     cheaper_choices_share: float = 0.65  # The rest goes to packing those choices, and to swaps.
@@ -85,6 +91,11 @@ class Tuning:
     repairs: int = 8  # By then the margin costs more than the greedy choice does.
     margin_step: float = 0.025  # A margin that grows faster would spill more than it needs to.
     peak_choice_share: float = 0.5  # The other half packs the choice with the least peak.
+
+    # Keeping buffers at their hints, or where an earlier plan had them.
+    before_replanning_share: float = 0.75  # The best plan sets the limits, so it must be nearly as good as ever.
+    replanning_attempt_share: float = 0.6  # A later attempt keeps fewer buffers in place.
+    replanning_patience: int = 60_000_000  # A small change should not take the whole budget.
 
     # The explanation of a problem that has no plan.
     explaining_work: int = 500_000_000  # The user already has the verdict, and should not wait long.

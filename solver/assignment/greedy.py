@@ -85,6 +85,12 @@ def keep_densest(reduction: Reduction, must_stay: Bools, offsets: Ints | None = 
     return place_in_order(packing, order, capacity=reduction.capacity, preferred=offsets).offsets
 
 
+def keep_placed(pool_index: Ints, offsets: Ints, reduction: Reduction, must_stay: Bools) -> Ints:
+    """Keeps what a partial plan, by row and in bytes, has in this pool, and tops up with the rest."""
+    here = np.where(pool_index == reduction.pool_index, offsets, NONE)
+    return keep_densest(reduction, must_stay, reduction.hints(here))
+
+
 def keep_fractional_optimum(reduction: Reduction, must_stay: Bools) -> Ints:
     """Packs what the fractional optimum keeps whole, and then tops up with the rest."""
     packing = reduction.packing

@@ -23,12 +23,13 @@ def overflow(plan: Plan, problem: Problem) -> int:
 
 
 class Incumbent:
-    """Ranks plans by overflow, then cost, then peak. It changes only through `offer` and `prove_...`."""
+    """Ranks plans by overflow, then cost, then peak. It changes only through its methods."""
 
     def __init__(self, instance: Instance, context: SolveContext) -> None:
         self.instance = instance
         self.problem = instance.problem
         self.context = context
+        self.hints = self.problem.columns.hint  # Packing starts from these offsets.
         self.plan: Plan | None = None
         self.engine = ""
         self.fits = False
@@ -57,11 +58,19 @@ class Incumbent:
 
     def offer(self, offsets: Ints, pool_index: Ints, engine: str) -> None:
         """Keeps the plan if it is better. An invalid one raises, unless `verify_all` is already on."""
+        plan = self.plan_of(offsets, pool_index)
+        if self.plan is None or self._rank(plan) < self._rank(self.plan):
+            self.replace_plan(plan, engine)
+
+    def plan_of(self, offsets: Ints, pool_index: Ints) -> Plan:
+        """Returns an unverified plan, in which the empty buffers are also given a place."""
         problem, occupied = self.problem, self.instance.occupied
         offsets = np.where(occupied, offsets, np.maximum(problem.columns.offset, 0))
-        plan = Plan.from_offsets(problem, offsets, np.where(occupied, pool_index, self.instance.cheapest))
-        if self.plan is not None and self._rank(plan) >= self._rank(self.plan):
-            return
+        return Plan.from_offsets(problem, offsets, np.where(occupied, pool_index, self.instance.cheapest))
+
+    def replace_plan(self, plan: Plan, engine: str) -> None:
+        """Verifies the plan and keeps it, whether or not it is better."""
+        problem = self.problem
         fits = not overflow(plan, problem)
         try:
             verify(problem if fits else self.uncapped, plan)

@@ -1,105 +1,87 @@
-"""Drives the ejection search: first until every buffer that needs a place has one, then to lower prices."""
+"""Improves the choice of pools of the best plan by ejection chains, at any size and under every rule."""
 
-from collections.abc import Sequence
+from functools import partial
+from itertools import count
 
 import numpy as np
 
-from memplan.heuristics.arrays import NONE, UNLIMITED, Bools, Floats, Ints
-from memplan.heuristics.first_fit import place_in_order
-from memplan.solver.assignment.ejection import new_chains, run_chains
-from memplan.solver.assignment.options import Options, Prices, list_options
-from memplan.solver.budget import Budget, SolveContext
-from memplan.solver.reduction.pool import Reduction
-import os
-DEPTH, NOISE, TEMP, FT = eval(os.environ.get("EJ", "8,0.9,0.5,1.0"))
+from memplan.heuristics.arrays import NONE, UNLIMITED, Bools, Ints
+from memplan.solver.assignment.ejection_driver import PRICE_BITS, EjectionSearch
+from memplan.solver.assignment.greedy import fill_pools, keep_placed
+from memplan.solver.assignment.incumbent import Incumbent
+from memplan.solver.assignment.options import Prices
+from memplan.solver.budget import Budget
+from memplan.solver.model.plan import Plan
+from memplan.solver.reduction.instance import Instance
 
-HIGHEST_PRICE = 1 << 24
-"""Prices are scaled to at most this, so that no sum of them overflows."""
-
-_HOMELESS = 1 << 36
-"""A buffer that must have a place costs at least this without one, which outweighs all else in a chain."""
-
-_WORK_PER_SLICE, _WORK_PER_ROW, _WORK_TO_SET_UP_OPTION = 60_000, 15, 1_000
+_ENGINE = "local search"
 
 
-class EjectionSearch:
-    """Holds a valid plan for some pools, each within a top, which may leave buffers outside."""
-
-    def __init__(
-        self,
-        reductions: Sequence[Reduction],
-        tops: Sequence[int],
-        pool_index: Ints,
-        offsets: Ints,
-        context: SolveContext,
-        budget: Budget,
-    ) -> None:
-        """Starts from as much of the given plan as is valid. Its arrays are by row, and in bytes."""
-        self.context, self.random = context, np.random.default_rng(context.seed)
-        self.size = reductions[0].problem.size
-        self.options: Options = list_options(reductions, tops)
-        self.pool_index = np.array([each.pool_index for each in reductions])[self.options.pool]
-        self.unit = np.array([each.unit for each in reductions])[self.options.pool]
-        start = [_valid_part(*pool, pool_index, offsets) for pool in zip(reductions, tops, strict=True)]
-        self.chains = new_chains(self.options, np.concatenate(start), context.seed)
-        self.best = self.chains.offset.copy()
-        budget.spend(_WORK_TO_SET_UP_OPTION * len(self.best))
-
-    def placement(self) -> tuple[Ints, Ints]:
-        """Returns, by row, the best plan's pool and offset in bytes. Both are NONE for a buffer outside."""
-        pool_index, offsets = np.full((2, len(self.size)), NONE)
-        chosen = np.flatnonzero(self.best != NONE)
-        pool_index[self.options.row[chosen]] = self.pool_index[chosen]
-        offsets[self.options.row[chosen]] = self.best[chosen] * self.unit[chosen]
-        return pool_index, offsets
-
-    def prices(self, of_option: Ints, outside: Ints, home: Ints | None = None) -> Prices:
-        """Completes the prices. `outside` is NONE for a buffer that must have a place."""
-        row, of_moving = self.options.row, 0 if home is None else HIGHEST_PRICE
-        home = np.full(len(row), NONE) if home is None else home
-        bulk = self.size / self.size[row].max()
-        homeless = _HOMELESS + (1000 * _HOMELESS * bulk).astype(np.int64)
-        has_options = np.diff(self.options.row_begin) > 0
-        outside = np.where(outside == NONE, homeless, outside) * has_options
-        least, second = outside.copy(), outside.copy()
-        np.minimum.at(least, row, of_option + of_moving * (home == NONE))
-        np.minimum.at(second, row, np.where(of_option > least[row], of_option, UNLIMITED))
-        regret = np.where(second[row] > of_option, second[row], outside[row]) - of_option
-        return Prices(of_option, outside, least, regret, home, of_moving)
-
-    def lower(self, prices: Prices, budget: Budget, patience: float = np.inf, heat: float = TEMP) -> bool:
-        """Searches until the budget ends, or `patience` work brings no gain. Returns if all have a place."""
-        excess = self._excess(prices)
-        lowest, idle, spent = excess.sum(), 0.0, 0.0
-        work, seconds = budget.work, budget.seconds
-        while lowest > 0 and idle < patience and not budget.is_spent:
-            left = budget.work / work if work < np.inf else budget.seconds / seconds
-            is_homeless = excess >= _HOMELESS // 2
-            rows = self.random.permutation(np.flatnonzero(is_homeless if is_homeless.any() else excess))
-            tolerance = float(np.median(excess[rows])) * (FT if is_homeless.any() else heat * left)
-            tuning = self.context.tuning
-            most = min(max(tuning.shortest_slice, 100 * len(excess), spent / 100), tuning.longest_slice)
-            done = run_chains(self.options, prices, self.chains, rows, tolerance, DEPTH, NOISE, int(most))
-            done += _WORK_PER_SLICE + _WORK_PER_ROW * len(excess)
-            budget.spend(done)
-            excess, spent, idle = self._excess(prices), spent + done, idle + done
-            if excess.sum() < lowest:
-                self.best, lowest, idle = self.chains.offset.copy(), excess.sum(), 0
-            self.context.report("local search")
-        return not np.any((self.placement()[0] == NONE) & (prices.outside >= _HOMELESS))
-
-    def _excess(self, prices: Prices) -> Floats:
-        """Returns, by row, how much more it costs now than it would at best."""
-        choice = self.chains.choice
-        has_moved = self.chains.offset[choice] != prices.home[choice]
-        inside = prices.of_option[choice] + prices.of_moving * has_moved
-        return (np.where(choice == NONE, prices.outside, inside) - prices.least).astype(float)
+def lower_cost(best: Incumbent, budget: Budget, patience: float = np.inf, start: tuple[Ints, Ints] | None = None) -> None:
+    """Moves buffers into and among the limited pools, to make the plan fit and then to make it cheaper."""
+    assert best.plan is not None
+    problem, plan, prices = best.problem, best.plan, np.array(best.problem.pool_costs)
+    may_go = _pools_allowed(best.instance, plan)
+    is_limited = np.array([pool.capacity is not None for pool in problem.pools])
+    # An unlimited pool takes whatever is left outside, so it needs no offsets until the end.
+    fallback = np.where(may_go & ~is_limited, prices, UNLIMITED).min(axis=1)
+    reductions = best.instance.reductions((may_go & is_limited & (prices < fallback[:, None])).T)
+    if not reductions:
+        return
+    tops = [reduction.capacity for reduction in reductions]
+    search = EjectionSearch(reductions, tops, start or (plan.pool_index, plan.offsets), best.context, budget)
+    priced = _prices(search, best.instance, fallback)
+    search.lower(priced, budget, patience, _excess_of(best.cost_bound, best.instance))
+    fill_pools(best, partial(keep_placed, *search.placement()), _ENGINE)
 
 
-def _valid_part(reduction: Reduction, top: int, pool_index: Ints, offsets: Ints) -> Ints:
-    """Places one pool's buffers: first all that can stay at their offsets, and then others where they fit."""
-    packing, preferred = reduction.with_handovers.packing, reduction.hints(offsets)
-    inside = np.flatnonzero(pool_index[reduction.rows] == reduction.pool_index)
-    is_lost = (preferred == NONE) | (preferred + packing.size > top)
-    order = inside[np.lexsort((-packing.size[inside], (preferred * ~is_lost)[inside], is_lost[inside]))]
-    return place_in_order(packing, order, capacity=top, preferred=preferred).offsets
+def lower_peak(best: Incumbent, budget: Budget) -> None:
+    """Shrinks one pool after another, and looks for a plan that fits them and costs no more."""
+    assert best.plan is not None
+    instance, context = best.instance, best.context
+    reductions = instance.reductions(_pools_allowed(instance, best.plan).T)
+    nowhere = np.full(len(best.problem), UNLIMITED)
+    failures, patience = 0, float(context.tuning.first_chain_patience)
+    for turn in count():
+        plan = best.plan
+        if best.is_settled or budget.is_spent:
+            return
+        sizes = [plan.pool_sizes[reduction.pool.name] for reduction in reductions]
+        used = np.flatnonzero(sizes)
+        shrunk = used[turn % len(used)]
+        step = min(plan.peak - best.peak_bound, sizes[shrunk]) >> (1 + failures // len(used))
+        sizes[shrunk] -= max(1, step)
+        tops = [reduction.top_within(size) for reduction, size in zip(reductions, sizes, strict=True)]
+        search = EjectionSearch(reductions, tops, (plan.pool_index, plan.offsets), context, budget)
+        prices = _prices(search, instance, nowhere)
+        if search.lower(prices, budget, patience, _excess_of(plan.cost, instance)):
+            pool_index, offsets = search.placement()
+            best.offer(offsets, pool_index, _ENGINE)
+        if best.plan is plan:
+            failures, patience = failures + 1, patience * context.tuning.chain_patience_growth
+
+
+def _pools_allowed(instance: Instance, plan: Plan) -> Bools:
+    """Tells, by buffer and pool, where the search may put it. A pinned buffer stays in the plan's pool."""
+    is_pinned = instance.problem.columns.offset != NONE
+    in_plan = plan.pool_index[:, None] == np.arange(len(instance.problem.pools))
+    return np.where(is_pinned[:, None], in_plan, instance.candidates)
+
+
+def _scale(instance: Instance) -> float:
+    """Returns the power of two that turns costs into the search's prices."""
+    highest = int(instance.problem.columns.weight.max()) * max(instance.problem.pool_costs)
+    return 2.0 ** (PRICE_BITS - highest.bit_length())
+
+
+def _prices(search: EjectionSearch, instance: Instance, fallback: Ints) -> Prices:
+    """Prices options at their cost. `fallback` is, by row, the cost per weight outside, or UNLIMITED."""
+    weight = instance.problem.columns.weight * _scale(instance)
+    of_option = weight[search.options.row] * np.array(instance.problem.pool_costs)[search.pool_index]
+    outside = np.where(fallback == UNLIMITED, NONE, weight * fallback)
+    return search.prices(of_option.astype(np.int64), outside.astype(np.int64))
+
+
+def _excess_of(cost: int, instance: Instance) -> float:
+    """Returns how far above their least the prices of a plan with this cost are."""
+    return (cost - instance.cheapest_cost()) * _scale(instance)

@@ -10,6 +10,7 @@ import numpy as np
 
 from memplan.heuristics.arrays import NONE, Bools, Ints
 from memplan.heuristics.intervals import span_totals
+from memplan.solver.assignment import local_search
 from memplan.solver.assignment.bounds import sharpen_peak_bound
 from memplan.solver.assignment.greedy import fill_pools, keep_densest, keep_fractional_optimum
 from memplan.solver.assignment.incumbent import Incumbent
@@ -22,6 +23,7 @@ from memplan.solver.placement.state import PoolState
 from memplan.solver.reduction.bounds import section_loads
 from memplan.solver.reduction.instance import Instance
 from memplan.solver.reduction.pool import Reduction
+from memplan.solver.tuning import Tuning
 
 if TYPE_CHECKING:
     from memplan.solver.cpsat.models import ObjectiveName
@@ -36,12 +38,19 @@ def choose_by_search(best: Incumbent) -> None:
     budget, tuning = best.context.budget, best.context.tuning
     _warm_start(best, placement.auto, budget)
     is_small = len(best.instance.boxes.owner) <= tuning.whole_model_boxes
+    if not is_small and (not best.fits or best.cost_bound == best.instance.cheapest_cost()):
+        _lower_cost(best, budget.portion(tuning.first_chains_share), tuning.chain_patience)
     if not (best.is_settled or budget.is_spent):
         share = tuning.small_load_model_share if is_small else tuning.load_model_share
         _choose_by_load(best, budget.portion(share))
-    _shrink_pools(best, placement.auto, budget.portion(tuning.small_shrinking_share if is_small else 1))
+    if not is_small:
+        _lower_cost(best, budget.portion(tuning.cheaper_chains_share))
+    _shrink_pools(best, placement.auto, budget.portion(tuning.shrinking_share))
     if is_small:
         _solve_whole_model(best, budget)
+    _lower_cost(best, budget, tuning.chain_patience if best.fits else np.inf)
+    if best.fits and not (best.is_settled or budget.is_spent):
+        local_search.lower_peak(best, budget)
 
 
 def choose_by_cpsat(best: Incumbent) -> None:
@@ -89,9 +98,7 @@ def _pack(
     minimize: bool = False,
     hints: Ints | None = None,
 ) -> list[PoolState]:
-    states = pool_states(
-        best.instance, pool_index, best.problem.columns.hint if hints is None else hints, best.context
-    )
+    states = pool_states(best.instance, pool_index, best.hints if hints is None else hints, best.context)
     pack_pools(states, portfolio, best.context, budget, minimize)
     best.offer_packed(states)
     return states
@@ -103,12 +110,17 @@ def _shrink_pools(best: Incumbent, portfolio: Portfolio, budget: Budget) -> None
         _pack(best, plan.pool_index, portfolio, budget, minimize=best.context.minimize, hints=plan.offsets)
 
 
+def _lower_cost(best: Incumbent, budget: Budget, patience: float = np.inf) -> None:
+    if not (best.is_settled or best.has_least_cost or budget.is_spent):
+        local_search.lower_cost(best, budget, patience)
+
+
 def _choose_by_load(best: Incumbent, budget: Budget) -> None:
     """Lets CP-SAT choose under load limits alone, and packs. After a miss, it leaves a margin."""
     instance, tuning = best.instance, best.context.tuning
     everything = instance.reductions(instance.candidates.T)
     contested = instance.reductions((instance.candidates & _is_contested(instance, everything)[:, None]).T)
-    if _boxes(contested) > tuning.load_model_boxes:
+    if not _is_worth_stating(contested, tuning, budget):
         return
     ask = partial(_ask_cpsat, best, contested, with_offsets=False)
     if not best.fits and (choice := ask("overflow", budget.portion(tuning.fitting_choice_share))) is not None:
@@ -128,7 +140,7 @@ def _choose_by_load(best: Incumbent, budget: Budget) -> None:
         margin += min(miss / 2, tuning.margin_step)
     if best.fits and not (best.has_least_cost or best.is_settled or budget.is_spent):
         fill_pools(best, partial(_swap_in, best, budget), "search")
-    if best.has_least_cost and _boxes(everything) <= tuning.load_model_boxes:
+    if best.has_least_cost and _is_worth_stating(everything, tuning, budget):
         choice = _ask_cpsat(
             best, everything, "peak", budget.portion(tuning.peak_choice_share), with_offsets=False
         )
@@ -146,8 +158,12 @@ def _is_contested(instance: Instance, reductions: Sequence[Reduction]) -> Bools:
     return contested
 
 
-def _boxes(reductions: Sequence[Reduction]) -> int:
-    return sum(len(reduction.boxes.owner) for reduction in reductions)
+def _is_worth_stating(reductions: Sequence[Reduction], tuning: Tuning, budget: Budget) -> bool:
+    """Tells whether the model of loads is small enough. It has a term for each box in each section."""
+    shapes = [reduction.packing.shapes for reduction in reductions]
+    boxes = sum(len(each.first) for each in shapes)
+    terms = sum(int((each.stop - each.first).sum()) for each in shapes)
+    return boxes <= tuning.load_model_boxes and budget.affords(terms * tuning.work_per_load_term)
 
 
 def _pack_and_repair(best: Incumbent, pool_index: Ints, budget: Budget) -> float:
