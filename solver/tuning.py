@@ -72,11 +72,13 @@ class Tuning:
     # The choice of pools, in the order in which its stages run.
     whole_model_boxes: int = 120  # One model of pools and offsets together is weak beyond this.
     load_model_boxes: int = 6_000  # Past this, the model of loads cannot be solved within a usual budget.
+    swapping_boxes: int = 800  # Each swap packs the whole pool again, which past this seldom succeeds.
     work_per_load_term: int = 2_000  # CP-SAT reads and presolves a model before it heeds any limit.
     cheapest_pools_share: float = 0.5  # If everything fits in its cheapest pool, no choice is needed.
     first_chains_share: float = 0.3  # Ejection chains usually find a fit long before OR-Tools is loaded.
     chain_patience: int = 100_000_000  # If this much work gains nothing, the other stages should have a turn.
-    load_model_share: float = 0.7  # Ejection chains then fill the holes that packing its choice has left.
+    load_model_share: float = 0.95  # With the swaps, it does best on a few hundred buffers.
+    large_load_model_share: float = 0.6  # On more, ejection chains win back much of what its packing loses.
     small_load_model_share: float = 0.6  # A small problem keeps a part for the whole model.
     cheaper_chains_share: float = 0.9  # The peak only breaks ties in the cost.
     shrinking_share: float = 0.3  # Another choice of pools may lower the peak more than packing this one.

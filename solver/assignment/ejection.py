@@ -16,7 +16,7 @@ from memplan.solver.assignment.options import FIRST, HI, LO, OPTION, Options, Pr
 from memplan.solver.search.primitives import shell_sort, uniform
 from memplan.solver.search.state import Records
 
-_MOST_EJECTED = 64
+_MOST_EJECTED = 1024
 """A chain that would change more buffers than this is undone."""
 
 _WORK_PER_PLACE, _WORK_PER_OBSTACLE, _WORK_PER_SORTING_STEP, _WORK_TO_SET_BOX = 100, 40, 4, 60

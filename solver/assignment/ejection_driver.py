@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Floats, Ints
-from memplan.heuristics.first_fit import place_in_order
+from memplan.heuristics.first_fit import Fit, place_in_order
+from memplan.heuristics.reweighting import largest_first
 from memplan.solver.assignment.ejection import new_chains, run_chains
 from memplan.solver.assignment.options import Options, Prices, list_options
 from memplan.solver.budget import Budget, SolveContext
@@ -105,9 +106,15 @@ def _valid_part(reduction: Reduction, top: int, pool_index: Ints, offsets: Ints,
     """Places one pool's buffers: first all that can stay at their offsets, and then others where they fit."""
     packing, preferred = reduction.with_handovers.packing, reduction.hints(offsets)
     inside = np.flatnonzero(pool_index[reduction.rows] == reduction.pool_index)
-    staying = inside[(preferred[inside] != NONE) & ((preferred + packing.size)[inside] <= top)]
-    # The others come second, so that no buffer that has to move takes the place of one that need not.
-    order = staying[preferred[staying].argsort(kind="stable")]
-    placed = place_in_order(packing, order, capacity=top, preferred=preferred)
+    ends = preferred + packing.size
+    staying = inside[(preferred[inside] != NONE) & (ends[inside] <= top)]
+    # In this order, one that cannot stay lands above all those still to come, and so displaces none of them.
+    tried = place_in_order(packing, staying[largest_first(ends[staying])], Fit.ON_TOP, preferred=preferred)
+    budget.spend(tried.work)
+    kept = np.where((tried.offsets == preferred) & (preferred != NONE), preferred, packing.pin)
+    if not np.any(kept[inside] == NONE):
+        return kept
+    order = inside[np.lexsort((-packing.size[inside], kept[inside] == NONE))]
+    placed = place_in_order(packing, order, capacity=top, preferred=kept)
     budget.spend(placed.work)
     return placed.offsets

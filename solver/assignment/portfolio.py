@@ -37,11 +37,13 @@ def has_choices(instance: Instance) -> bool:
 def choose_by_search(best: Incumbent) -> None:
     budget, tuning = best.context.budget, best.context.tuning
     _warm_start(best, placement.auto, budget)
-    is_small = len(best.instance.boxes.owner) <= tuning.whole_model_boxes
+    boxes = len(best.instance.boxes.owner)
+    is_small = boxes <= tuning.whole_model_boxes
     if not is_small and (not best.fits or best.cost_bound == best.instance.cheapest_cost()):
         _lower_cost(best, budget.portion(tuning.first_chains_share), tuning.chain_patience)
     if not (best.is_settled or budget.is_spent):
-        share = tuning.small_load_model_share if is_small else tuning.load_model_share
+        share = tuning.load_model_share if boxes <= tuning.swapping_boxes else tuning.large_load_model_share
+        share = tuning.small_load_model_share if is_small else share
         _choose_by_load(best, budget.portion(share))
     if not is_small:
         _lower_cost(best, budget.portion(tuning.cheaper_chains_share))
@@ -126,7 +128,8 @@ def _choose_by_load(best: Incumbent, budget: Budget) -> None:
     if not best.fits and (choice := ask("overflow", budget.portion(tuning.fitting_choice_share))) is not None:
         _pack_and_repair(best, choice, budget.portion(tuning.fitting_packing_share))
     margin = 0.0
-    choosing = budget.portion(tuning.cheaper_choices_share)
+    may_swap = len(instance.boxes.owner) <= tuning.swapping_boxes
+    choosing = budget.portion(tuning.cheaper_choices_share if may_swap else 1)
     for _ in range(tuning.repairs):
         if not best.fits or best.has_least_cost:
             break
@@ -138,7 +141,7 @@ def _choose_by_load(best: Incumbent, budget: Budget) -> None:
         if margin and not miss:
             break
         margin += min(miss / 2, tuning.margin_step)
-    if best.fits and not (best.has_least_cost or best.is_settled or budget.is_spent):
+    if may_swap and best.fits and not (best.has_least_cost or best.is_settled or budget.is_spent):
         fill_pools(best, partial(_swap_in, best, budget), "search")
     if best.has_least_cost and _is_worth_stating(everything, tuning, budget):
         choice = _ask_cpsat(

@@ -60,6 +60,7 @@ def keep_homes(best: Incumbent, homes: Homes, growth: float, budget: Budget) -> 
     """Replaces the best plan by one that keeps more homes, if its cost and peak are within `growth`."""
     reference = best.plan
     assert reference is not None
+    homes = homes._replace(offsets=np.where(best.instance.occupied, homes.offsets, NONE))
     wanted = np.count_nonzero(homes.offsets != NONE)
     most_cost, most_peak = (int(amount * (1 + Fraction(str(growth)))) for amount in (reference.cost, reference.peak))
     if homes.kept_by(reference) == wanted:
