@@ -20,7 +20,7 @@ PRICE_BITS = 30
 _HOMELESS = 1 << (PRICE_BITS + 8)
 """A buffer that must have a place costs at least this without one, which outweighs all else in a chain."""
 
-_WORK_PER_SLICE, _WORK_PER_ROW, _WORK_TO_SET_UP, _WORK_TO_SET_UP_OPTION = 60_000, 15, 500_000, 500
+_WORK_PER_SLICE, _WORK_PER_ROW, _WORK_TO_SET_UP, _WORK_TO_SET_UP_OPTION = 60_000, 15, 1_000_000, 500
 
 
 class EjectionSearch:

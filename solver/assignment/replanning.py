@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Ints
 from memplan.solver.assignment.incumbent import Incumbent
@@ -16,6 +17,9 @@ from memplan.solver.model.errors import InvalidInput
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.pools import capacity_of
 from memplan.solver.model.problem import Problem
+from memplan.solver.reduction.instance import Instance
+
+_FAR_ABOVE = 1 << 59
 
 Previous = Plan | Mapping[str, tuple[str, int]]
 """An earlier plan, or just the pool and offset that it gave each name."""
@@ -63,7 +67,7 @@ def keep_homes(best: Incumbent, homes: Homes, growth: float, budget: Budget) -> 
     homes = homes._replace(offsets=np.where(best.instance.occupied, homes.offsets, NONE))
     wanted = np.count_nonzero(homes.offsets != NONE)
     most_cost, most_peak = (int(amount * (1 + Fraction(str(growth)))) for amount in (reference.cost, reference.peak))
-    if homes.kept_by(reference) == wanted:
+    if homes.kept_by(reference) == wanted or reference.peak > _FAR_ABOVE:
         return
     for pool_index, offsets in _plans_near(best, homes, most_peak - reference.peak, budget):
         plan = best.plan_of(offsets, pool_index)
@@ -72,11 +76,21 @@ def keep_homes(best: Incumbent, homes: Homes, growth: float, budget: Budget) -> 
             return
 
 
+def _in_finest_units(problem: Problem) -> Problem:
+    """Returns the problem with one byte reserved far above every plan, so that its unit is the finest.
+
+    Otherwise the unit would be the factor common to the sizes, which a home need not be a multiple of.
+    """
+    pools = [replace(pool, reserved=(*pool.reserved, (_FAR_ABOVE, _FAR_ABOVE + 1))) for pool in problem.pools]
+    return problem.replace(pools=pools)
+
+
 def _plans_near(best: Incumbent, homes: Homes, slack: int, budget: Budget) -> Iterator[tuple[Ints, Ints]]:
     """Yields pools and offsets, each time under stricter limits, and so probably with fewer homes kept."""
     from memplan.solver.assignment.ejection_driver import EjectionSearch
 
-    instance, problem, tuning, reference = best.instance, best.problem, best.context.tuning, best.plan
+    problem, tuning, reference = best.problem, best.context.tuning, best.plan
+    instance = Instance(_in_finest_units(problem), tuning)
     assert reference is not None
     is_free = (problem.columns.offset == NONE) & (homes.pool_index != NONE)
     may_go_home = is_free & instance.candidates[np.arange(len(problem)), homes.pool_index]
@@ -93,7 +107,7 @@ def _plans_near(best: Incumbent, homes: Homes, slack: int, budget: Budget) -> It
         reductions = instance.reductions((pools == index) | (reference.pool_index == index) for index in range(len(limits)))
         if not reductions:
             return
-        tops = [each.top_within(min(limits[each.pool_index], UNLIMITED // 2)) for each in reductions]
+        tops = [each.top_within(min(limits[each.pool_index], _FAR_ABOVE)) for each in reductions]
         portion = budget.portion(1 if position == len(attempts) - 1 else tuning.replanning_attempt_share)
         search = EjectionSearch(reductions, tops, start, best.context, portion)
         row = search.options.row

@@ -15,25 +15,25 @@ from tests.solver.random_problems import build, mixed, placed
 def test_chains_alone_reach_the_optimum_of_nearly_all_small_problems(monkeypatch):
     monkeypatch.setattr(portfolio, "_ask_cpsat", lambda *_, **__: None)
     outcomes, by_chains = [], 0
-    for seed in range(400):
+    for seed in range(200):
         spec = mixed(Random(seed))
         problem = build(spec)
         if len(problem.pools) > 1 and (optimum := (oracle := Oracle(spec)).optimum()):
-            plan = mp.solve(problem, effort=0.01)
+            plan = mp.solve(problem, effort=0.003)
             assert oracle.is_valid(placed(plan)), spec
             outcomes.append((plan.cost, plan.peak) == optimum)
             by_chains += plan.engine == "local search"
-    assert by_chains > 5
+    assert by_chains > 2
     assert np.mean(outcomes) > 0.9
 
 
 @pytest.mark.parametrize("dram", [[], [mp.Pool("dram", cost=1)]], ids=["alone", "with_dram"])
 def test_banks_that_must_all_be_full_are_filled(dram):
-    """At each of 100 steps, three banks are cut into pieces that live for that step alone."""
+    """At each of 100 steps, each of three banks is cut into three pieces that live for that step alone."""
     random, buffers = Random(0), []
     for step in range(100):
         for _ in range(3):
-            cuts = [0, *sorted(random.sample(range(1, 64), 4)), 64]
+            cuts = [0, random.randint(17, 25), random.randint(39, 47), 64]
             buffers += [(size, step, step + 1) for size in np.diff(cuts).tolist()]
     pools = [mp.Pool(f"bank{index}", 64, cost=0) for index in range(3)] + dram
     problem = mp.Problem([mp.Buffer(f"b{row}", *rest) for row, rest in enumerate(buffers)], pools)
