@@ -95,7 +95,7 @@ class Tuning:
     peak_choice_share: float = 0.5  # The other half packs the choice with the least peak.
 
     # Keeping buffers at their hints, or where an earlier plan had them.
-    before_replanning_share: float = 0.75  # The best plan sets the limits, so it must be nearly as good as ever.
+    before_replanning_share: float = 0.75  # The best plan sets the limits, so it needs most of the budget.
     replanning_attempt_share: float = 0.6  # A later attempt keeps fewer buffers in place.
     replanning_patience: int = 60_000_000  # A small change should not take the whole budget.
 

@@ -19,6 +19,12 @@ from memplan.solver.search.state import Records
 _MOST_EJECTED = 1024
 """A chain that would change more buffers than this is undone."""
 
+_LEAST_DEPTH, _DEPTH_RANGE = 3, 16
+"""Only the first few buffers of a chain may eject others. The rest take a free place, or stay outside."""
+
+_NOISE_RANGE = 0.8
+"""A buffer that is ejected may well find another place, so noise hides a random part of its regret."""
+
 _WORK_PER_PLACE, _WORK_PER_OBSTACLE, _WORK_PER_SORTING_STEP, _WORK_TO_SET_BOX = 100, 40, 4, 60
 _ROW, _OPTION, _OFFSET = range(3)  # These are the columns of `Chains.journal`.
 
@@ -35,7 +41,7 @@ class Chains(NamedTuple):
     pushed_in: Ints  # by row: the last chain that placed it, and which may not eject it again
     journal: Ints  # the rows that this chain changed, with where they were before
     obstacle: Ints  # scratch: the options in one option's way, or NONE for what cannot be ejected
-    edge: Ints  # scratch, twice by obstacle: the first offset at which it is in the way, and the first past it
+    edge: Ints  # scratch, twice by obstacle: the first offset that it bars, and the first past those
     penalty: Ints  # scratch, by obstacle
     order: Ints  # scratch, by edge
 
@@ -59,7 +65,7 @@ def new_chains(options: Options, offset: Ints, seed: int) -> Chains:
 
 @kernel
 def run_chains(
-    options: Options, prices: Prices, chains: Chains, rows: Ints, tolerance: float, depth: int, noise: float, work: int
+    options: Options, prices: Prices, chains: Chains, rows: Ints, tolerance: float, work: int
 ) -> int:
     """Starts chains from each of `rows` in turn, until about `work` is done, and returns the work.
 
@@ -73,7 +79,7 @@ def run_chains(
         if _price(prices, chains, row) == prices.least[row]:
             count -= 1
             rows[turn] = rows[count]
-        elif not _follow_chain(options, prices, chains, row, allowance, depth, noise):
+        elif not _follow_chain(options, prices, chains, row, allowance):
             _undo(options, chains)
         else:  # If the chain has only passed the trouble on, the next one starts where it now is.
             for entry in range(registers.changed):
@@ -83,13 +89,14 @@ def run_chains(
 
 
 @inline_kernel
-def _follow_chain(
-    options: Options, prices: Prices, chains: Chains, row: int, allowance: float, depth: int, noise: float
-) -> bool:
+def _follow_chain(options: Options, prices: Prices, chains: Chains, row: int, allowance: float) -> bool:
     """Moves `row` to a cheaper place, and then what that ejects. Returns whether the result may stand."""
     registers = chains.registers[0]
     registers.chain += 1
     registers.changed = 0
+    # Problems differ in which values do best, so each chain draws its own.
+    depth = _LEAST_DEPTH + int(_DEPTH_RANGE * uniform(registers))
+    noise = 1 - _NOISE_RANGE * uniform(registers) * uniform(registers)
     ceiling = _price(prices, chains, row)
     rise = _eject(options, prices, chains, row)
     entry = 0
@@ -100,8 +107,8 @@ def _follow_chain(
             return False
         if option != NONE:
             for index in range(_list_obstacles(options, chains, option)):
-                other = chains.obstacle[index]
-                if chains.edge[2 * index] <= offset < chains.edge[2 * index + 1] and chains.offset[other] != NONE:
+                other, is_in_the_way = chains.obstacle[index], chains.edge[2 * index] <= offset
+                if is_in_the_way and offset < chains.edge[2 * index + 1] and chains.offset[other] != NONE:
                     if registers.changed == _MOST_EJECTED:
                         return False
                     rise += _eject(options, prices, chains, options.row[other])
@@ -116,7 +123,14 @@ def _follow_chain(
 
 @inline_kernel
 def _best_place(
-    options: Options, prices: Prices, chains: Chains, row: int, ceiling: int, is_first: bool, may_eject: bool, noise: float
+    options: Options,
+    prices: Prices,
+    chains: Chains,
+    row: int,
+    ceiling: int,
+    is_first: bool,
+    may_eject: bool,
+    noise: float,
 ) -> tuple[int, int]:
     """Returns the option and offset where the row's price and its victims' regrets are least, or NONE."""
     best, best_offset = NONE, NONE
@@ -129,7 +143,9 @@ def _best_place(
             continue
         count = _list_obstacles(options, chains, option)
         _weigh_obstacles(options, prices, chains, count, may_eject, noise)
-        lowest, latest = (home, min(home, options.latest[option])) if only_home else (0, options.latest[option])
+        lowest, latest = (
+            (home, min(home, options.latest[option])) if only_home else (0, options.latest[option])
+        )
         offset, penalty = _lightest_offset(options, prices, chains, option, count, lowest, latest)
         if offset != NONE and price + penalty < least:
             best, best_offset, least = option, offset, price + penalty
@@ -178,7 +194,9 @@ def _note(chains: Chains, count: int, other: int, below: int, above: int) -> int
 
 
 @inline_kernel
-def _weigh_obstacles(options: Options, prices: Prices, chains: Chains, count: int, may_eject: bool, noise: float) -> None:
+def _weigh_obstacles(
+    options: Options, prices: Prices, chains: Chains, count: int, may_eject: bool, noise: float
+) -> None:
     """Gives each obstacle a random part of its regret, or NONE if it must stay, and sorts the edges."""
     registers = chains.registers[0]
     for index in range(count):
@@ -202,7 +220,7 @@ def _lightest_offset(
 ) -> tuple[int, float]:
     """Sweeps up the edges from `lo` to `latest`. Returns the offset of least penalty, or NONE, and that.
 
-    Between two edges the penalty is the same, so only the home or one end is tried. The tighter gap wins a tie.
+    Between two edges the penalty is the same, so only the home or one end is tried. Tight gaps win ties.
     """
     packing, home = options.packing, prices.home[option]
     upwards = uniform(chains.registers[0]) < 0.5
@@ -212,7 +230,11 @@ def _lightest_offset(
         if lo <= hi and not barred:
             end = max(lo, hi - packing.alignment[option] + 1) if upwards else lo
             offset = aligned(packing, option, home if lo <= home <= hi else end)
-            score = penalty + prices.of_moving * int(offset != home) + (hi - lo) / (hi - lo + packing.size[option])
+            score = (
+                penalty
+                + prices.of_moving * int(offset != home)
+                + (hi - lo) / (hi - lo + packing.size[option])
+            )
             if offset <= hi and score < least:
                 best, least = offset, score
         lo = max(lo, hi + 1)
@@ -228,7 +250,7 @@ def _lightest_offset(
 
 @inline_kernel
 def _eject(options: Options, prices: Prices, chains: Chains, row: int) -> int:
-    """Takes the row out, and adds it to the journal. Returns the change in price if it finds its best place."""
+    """Takes the row out, into the journal. Returns the change in price if it then finds its best place."""
     registers, option = chains.registers[0], chains.choice[row]
     chains.journal[registers.changed, _ROW], chains.journal[registers.changed, _OPTION] = row, option
     chains.journal[registers.changed, _OFFSET] = NONE if option == NONE else chains.offset[option]
@@ -272,4 +294,6 @@ def _price(prices: Prices, chains: Chains, row: int) -> int:
     option = chains.choice[row]
     if option == NONE:
         return int(prices.outside[row])
-    return int(prices.of_option[option]) + prices.of_moving * int(chains.offset[option] != prices.home[option])
+    return int(prices.of_option[option]) + prices.of_moving * int(
+        chains.offset[option] != prices.home[option]
+    )

@@ -11,14 +11,15 @@ from memplan.solver.assignment.ejection import new_chains, run_chains
 from memplan.solver.assignment.options import Options, Prices, list_options
 from memplan.solver.budget import Budget, SolveContext
 from memplan.solver.reduction.pool import Reduction
-import os
-DEPTH, NOISE, TEMP, FT = eval(os.environ.get("EJ", "12,0.9,0.3,1.0"))
 
 PRICE_BITS = 30
 """Prices are scaled to fit in this many bits, so that their sums do not overflow."""
 
 _HOMELESS = 1 << (PRICE_BITS + 8)
 """A buffer that must have a place costs at least this without one, which outweighs all else in a chain."""
+
+_HEAT = 0.5
+"""At first, a chain may lose up to this share of what a typical buffer could gain."""
 
 _WORK_PER_SLICE, _WORK_PER_ROW, _WORK_TO_SET_UP, _WORK_TO_SET_UP_OPTION = 60_000, 15, 1_000_000, 500
 
@@ -81,10 +82,10 @@ class EjectionSearch:
                 rows = self.random.permutation(np.flatnonzero(is_homeless if is_homeless.any() else excess))
                 # As in simulated annealing, a long search accepts setbacks at first, and none at its end.
                 left = budget.work / work if work < np.inf else budget.seconds / seconds
-                heat = FT if is_homeless.any() else TEMP * left * (patience == np.inf)
+                heat = 1 if is_homeless.any() else _HEAT * left * (patience == np.inf)
                 tolerance = heat * float(np.median(excess[rows]))
                 most = min(max(tuning.shortest_slice, 100 * len(excess), spent // 50), tuning.longest_slice)
-                done = run_chains(self.options, prices, self.chains, rows, tolerance, DEPTH, NOISE, most)
+                done = run_chains(self.options, prices, self.chains, rows, tolerance, most)
                 done += _WORK_PER_SLICE + _WORK_PER_ROW * len(excess)
                 budget.spend(done)
                 excess, spent, idle = self._excess(prices), spent + done, idle + done

@@ -17,7 +17,9 @@ from memplan.solver.reduction.instance import Instance
 _ENGINE = "local search"
 
 
-def lower_cost(best: Incumbent, budget: Budget, patience: float = np.inf, start: tuple[Ints, Ints] | None = None) -> None:
+def lower_cost(
+    best: Incumbent, budget: Budget, patience: float = np.inf, start: tuple[Ints, Ints] | None = None
+) -> None:
     """Moves buffers into and among the limited pools, to make the plan fit and then to make it cheaper."""
     assert best.plan is not None
     problem, plan, prices = best.problem, best.plan, np.array(best.problem.pool_costs)

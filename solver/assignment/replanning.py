@@ -44,9 +44,11 @@ def homes_of(problem: Problem, previous: Previous | None) -> Homes:
         return homes
     if isinstance(previous, Plan):
         pools = [previous.problem.pools[index].name for index in previous.pool_index.tolist()]
-        previous = dict(zip(previous.problem.names, zip(pools, previous.offsets.tolist(), strict=True), strict=True))
+        previous = dict(
+            zip(previous.problem.names, zip(pools, previous.offsets.tolist(), strict=True), strict=True)
+        )
     if not isinstance(previous, Mapping):
-        raise InvalidInput(f"previous is a {type(previous).__name__}. Give a Plan. To load one, use read_placements.")
+        raise InvalidInput(f"previous is a {type(previous).__name__}. Give a Plan, or use read_placements.")
     position = {pool.name: index for index, pool in enumerate(problem.pools)}
     known = [(row, name) for row, name in enumerate(problem.names) if name in previous]
     if len(previous) and len(problem) and not known:
@@ -56,7 +58,10 @@ def homes_of(problem: Problem, previous: Previous | None) -> Homes:
             case (str() as pool, int() | np.integer() as offset) if 0 <= offset <= UNLIMITED:
                 homes.pool_index[row], homes.offsets[row] = position.get(pool, NONE), offset
             case other:
-                raise InvalidInput(f"The previous plan has {other!r} for {name!r}. Give a pool's name and an offset, 0 or more.")
+                raise InvalidInput(
+                    f"The previous plan has {other!r} for {name!r}. "
+                    "Give a pool's name and an offset, 0 or more."
+                )
     return homes
 
 
@@ -66,12 +71,18 @@ def keep_homes(best: Incumbent, homes: Homes, growth: float, budget: Budget) -> 
     assert reference is not None
     homes = homes._replace(offsets=np.where(best.instance.occupied, homes.offsets, NONE))
     wanted = np.count_nonzero(homes.offsets != NONE)
-    most_cost, most_peak = (int(amount * (1 + Fraction(str(growth)))) for amount in (reference.cost, reference.peak))
+    most_cost, most_peak = (
+        int(amount * (1 + Fraction(str(growth)))) for amount in (reference.cost, reference.peak)
+    )
     if homes.kept_by(reference) == wanted or reference.peak > _FAR_ABOVE:
         return
     for pool_index, offsets in _plans_near(best, homes, most_peak - reference.peak, budget):
         plan = best.plan_of(offsets, pool_index)
-        if plan.cost <= most_cost and plan.peak <= most_peak and homes.kept_by(plan) > homes.kept_by(reference):
+        if (
+            plan.cost <= most_cost
+            and plan.peak <= most_peak
+            and homes.kept_by(plan) > homes.kept_by(reference)
+        ):
             best.replace_plan(plan, "hints")
             return
 
@@ -100,18 +111,29 @@ def _plans_near(best: Incumbent, homes: Homes, slack: int, budget: Budget) -> It
     capacities = [capacity_of(pool) for pool in problem.pools]
     sizes = [size + slack * size // max(1, reference.peak) for size in reference.pool_sizes.values()]
     sizes = list(map(min, sizes, capacities))
-    attempts = [(sizes, home_pool, at_home), (sizes, reference.pool_index, (reference.pool_index, reference.offsets))]
+    attempts = [
+        (sizes, home_pool, at_home),
+        (sizes, reference.pool_index, (reference.pool_index, reference.offsets)),
+    ]
     if len(problem.pools) > 1:  # The earlier plan may share the bytes among the pools in another way.
         attempts.insert(0, (capacities, home_pool, at_home))
     for position, (limits, pools, start) in enumerate(attempts):
-        reductions = instance.reductions((pools == index) | (reference.pool_index == index) for index in range(len(limits)))
+        reductions = instance.reductions(
+            (pools == index) | (reference.pool_index == index) for index in range(len(limits))
+        )
         if not reductions:
             return
         tops = [each.top_within(min(limits[each.pool_index], _FAR_ABOVE)) for each in reductions]
         portion = budget.portion(1 if position == len(attempts) - 1 else tuning.replanning_attempt_share)
         search = EjectionSearch(reductions, tops, start, best.context, portion)
         row = search.options.row
-        is_home = has_home[row] & (home_pool[row] == search.pool_index) & (homes.offsets[row] % search.unit == 0)
+        is_home = (
+            has_home[row] & (home_pool[row] == search.pool_index) & (homes.offsets[row] % search.unit == 0)
+        )
         home = np.where(is_home, homes.offsets[row] // search.unit, NONE)
-        if search.lower(search.prices(np.zeros_like(row), np.full(len(problem), NONE), home), portion, tuning.replanning_patience):
+        if search.lower(
+            search.prices(np.zeros_like(row), np.full(len(problem), NONE), home),
+            portion,
+            tuning.replanning_patience,
+        ):
             yield search.placement()

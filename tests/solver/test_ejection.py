@@ -35,6 +35,7 @@ def test_banks_that_must_all_be_full_are_filled(dram):
         for _ in range(3):
             cuts = [0, random.randint(17, 25), random.randint(39, 47), 64]
             buffers += [(size, step, step + 1) for size in np.diff(cuts).tolist()]
+    random.shuffle(buffers)
     pools = [mp.Pool(f"bank{index}", 64, cost=0) for index in range(3)] + dram
     problem = mp.Problem([mp.Buffer(f"b{row}", *rest) for row, rest in enumerate(buffers)], pools)
     plan = mp.solve(problem)
