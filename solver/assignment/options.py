@@ -86,8 +86,13 @@ def _one_after_another(packings: Sequence[Packing]) -> Packing:
         return np.concatenate([[0], *(np.diff(table.begin) for table in tables)]).cumsum()
 
     return Packing(
-        *(joined(packings, column, sections) for column in ("first", "stop")),
-        *(joined(packings, column) for column in ("padded_size", "size", "alignment", "phase", "pin")),
+        first=joined(packings, "first", sections),
+        stop=joined(packings, "stop", sections),
+        padded_size=joined(packings, "padded_size"),
+        size=joined(packings, "size"),
+        alignment=joined(packings, "alignment"),
+        phase=joined(packings, "phase"),
+        pin=joined(packings, "pin"),
         reserved=joined(packings, "reserved"),
         sections=int(sections[-1]),
         shapes=Shapes(

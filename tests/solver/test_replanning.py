@@ -60,7 +60,8 @@ def test_any_previous_plan_gives_a_valid_plan_within_the_growth_under_every_rule
         plan = mp.solve(problem, previous=previous, max_growth=growth, effort=0.05)
         assert oracle.is_valid(placed(plan)), spec
         assert plan.cost_bound <= optimum[0] <= plan.cost <= optimum[0] * (1 + growth), spec
-        assert plan.lower_bound <= optimum[1] and plan.peak <= optimum[1] * (1 + growth), spec
+        assert plan.lower_bound <= optimum[1], spec
+        assert plan.peak <= optimum[1] * (1 + growth), spec
         assert plan.status == "feasible" or (plan.cost, plan.peak) == optimum, spec
         grown += plan.peak > optimum[1]
         again = mp.solve(problem, previous=plan, max_growth=growth, effort=0.05)
