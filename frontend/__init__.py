@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 _EXPORTS = {
     "memplan.comparison": ["Comparison", "compare"],
-    "memplan.inputs": ["read", "read_plan", "write"],
+    "memplan.inputs": ["read", "read_placements", "read_plan", "write"],
     "memplan.formats.header": ["c_header"],
     "memplan.plots": ["plot", "plot_comparison", "plot_profile", "plot_side_by_side", "plot_timeline"],
     "memplan.reports.html": ["Report", "report"],
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from memplan.comparison import compare as compare
     from memplan.formats.header import c_header as c_header
     from memplan.inputs import read as read
+    from memplan.inputs import read_placements as read_placements
     from memplan.inputs import read_plan as read_plan
     from memplan.inputs import write as write
     from memplan.plots import plot as plot

@@ -13,7 +13,7 @@ from memplan.formats.csv import format as csv_format
 from memplan.formats.csv.format import Ends
 from memplan.formats.header import c_header
 from memplan.solver.model.errors import InvalidInput
-from memplan.solver.model.plan import Plan
+from memplan.solver.model.plan import Placement, Plan
 from memplan.solver.model.problem import Problem
 
 
@@ -151,6 +151,12 @@ def read_plan(path: str | PathLike[str], problem: Problem | None = None, *, ends
     if problem is None:
         raise InvalidInput(f"{path}: a JSON file is a problem or a plan, never both. Give the two together.")
     return json_format.read_plan(path, problem)
+
+
+def read_placements(path: str | PathLike[str]) -> dict[str, Placement]:
+    """Read a `.json` or `.csv` plan without its problem, as `previous` for solving a changed one."""
+    is_csv = extension(Path(path), PLAN_FORMATS) == ".csv"
+    return (csv_format if is_csv else json_format).read_placements(Path(path))
 
 
 def write(content: Problem | Plan, path: str | PathLike[str]) -> None:

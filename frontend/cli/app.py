@@ -14,6 +14,7 @@ from memplan.cli.options import (
     OutputFile,
     Outputs,
     Reading,
+    Replanning,
     Rewriting,
     Search,
     whole,
@@ -35,6 +36,7 @@ app = App(
 
 # Each of these stands for a group of which no option is given.
 _OUTPUTS, _MEMORY, _SEARCH, _READING, _REWRITING = Outputs(), Memory(), Search(), Reading(), Rewriting()
+_REPLANNING = Replanning()
 
 
 @app.command(sort_key=0)
@@ -48,6 +50,7 @@ def plan(
     search: Search = _SEARCH,
     reading: Reading = _READING,
     rewriting: Rewriting = _REWRITING,
+    replanning: Replanning = _REPLANNING,
 ) -> Exit:
     """Place the buffers of a problem, program or model in the least memory.
 
@@ -58,7 +61,7 @@ def plan(
     from memplan.cli.plan.command import run_plan
     from memplan.cli.plan.request import Request
 
-    return run_plan(Request(input, outputs, memory, method, search, reading, rewriting))
+    return run_plan(Request(input, outputs, memory, method, search, reading, rewriting, replanning))
 
 
 @app.command(sort_key=1)

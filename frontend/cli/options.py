@@ -141,6 +141,24 @@ class Search:
         return {"minimize": not self.fit, "workers": self.workers, "seed": self.seed, **budget}
 
 
+@Parameter(name="*", group=SEARCH)
+@dataclass(frozen=True, kw_only=True)
+class Replanning:
+    previous: Annotated[Path | None, Parameter(metavar="FILE")] = None
+    """An earlier .json or .csv plan. As few buffers as possible move from where it has them."""
+    max_growth: Annotated[str | None, Parameter(metavar="PERCENT")] = None
+    """How much more memory and cost that may take than the best plan found. By default, 1%."""
+
+    def solve_options(self) -> dict[str, Any]:
+        if self.max_growth is None:
+            return {}
+        if self.previous is None:
+            raise InvalidInput("--max-growth applies only with --previous. Give both, or neither.")
+        if not (percent := re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*%|0", self.max_growth.strip())):
+            raise InvalidInput(f"--max-growth is {self.max_growth!r}. Give a percentage, as in 2%.")
+        return {"max_growth": float(f"{percent[1] or 0}e-2")}
+
+
 def given(options: Reading | Rewriting) -> dict[str, Any]:
     """Return the options of a group that the user gave, by their names in Python."""
     defaults = vars(type(options)())

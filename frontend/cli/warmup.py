@@ -25,6 +25,7 @@ def run_warmup() -> Exit:
         for method in "auto", "first_fit", "glow":
             mp.solve(problem, method)
         mp.solve(_overlapping_chain(), effort=0.05)
+        mp.solve(problem, effort=0.05, previous=dict.fromkeys(problem.names, ("", 0)))
     if not (folders := cache_folders()):
         raise InvalidInput("No folder can hold the compiled kernels. Set NUMBA_CACHE_DIR to a writable one.")
     show(f"The kernels are ready, after {format_seconds(time.perf_counter() - began)}. They are kept in:")

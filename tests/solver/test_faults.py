@@ -135,6 +135,8 @@ def test_a_users_heuristic_is_verified():
 def plan_in_processes(count, environment):
     code = """
 import memplan as mp
+from memplan.heuristics.jit import stop_interpreting
+stop_interpreting()
 print(mp.solve(mp.Problem([mp.Buffer("a", 4), mp.Buffer("b", 4)])).peak, mp.__file__)
 """
     command = [sys.executable, "-c", code]

@@ -16,6 +16,7 @@ from memplan.formats.header import c_header
 from memplan.inputs import PLAN_FORMATS, input_extensions, output_extension
 from memplan.reports.subject import Subject, of_plan
 from memplan.reports.summary import proof_rows, size_rows, title
+from memplan.solver.assignment.replanning import homes_of
 from memplan.solver.model.errors import Infeasible, InvalidInput, Undecided
 from memplan.solver.model.plan import Plan
 
@@ -27,7 +28,7 @@ def run_plan(request: Request) -> Exit:
     explanation = f"\n{plan.explain()}" if request.outputs.explain else None
 
     rows = {**outcome.headline, "Status": _status(request, plan), **size_rows(plan)}
-    rows |= proof_rows(plan) | _pin_rows(request)
+    rows |= proof_rows(plan) | _pin_rows(request) | _kept_rows(request, plan)
     rows |= {"Engine": plan.engine, "Time": format_seconds(request.seconds), **outcome.rows}
     if request.outputs.report:
         subject = outcome.subject() if outcome.subject else of_plan(plan)
@@ -97,12 +98,22 @@ def _status(request: Request, plan: Plan) -> str:
         return "optimal (proved)"
     if request.interrupted:
         return "feasible (the best plan so far: interrupted)"
+    if request.previous is not None and plan.engine == "hints":
+        return "feasible (a smaller --max-growth may give a better plan, and move more buffers)"
     if request.search.fit:
         return "feasible (the first plan that fits)"
     if request.method in ("auto", "cpsat"):
         more = "--time-limit" if request.search.time_limit else "--effort"
         return f"feasible (more {more} may find a better plan)"
     return "feasible (--method auto may find a better plan)"
+
+
+def _kept_rows(request: Request, plan: Plan) -> dict[str, str]:
+    if request.previous is None:
+        return {}
+    kept = homes_of(plan.problem.replace(hint=None), request.previous).kept_by(plan)
+    known = counted(len(plan.problem), "buffer")
+    return {"Kept": f"{kept:,} of {known} where {request.replanning.previous} has them"}
 
 
 def _pin_rows(request: Request) -> dict[str, str]:

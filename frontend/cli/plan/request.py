@@ -3,21 +3,21 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 import memplan as mp
-from memplan.cli.options import Memory, Outputs, Reading, Rewriting, Search, given
+from memplan.cli.options import Memory, Outputs, Reading, Replanning, Rewriting, Search, given
 from memplan.cli.problems import adjusted, checked_kind
 from memplan.cli.terminal import showing_progress
 from memplan.formats.csv.format import check_expressible
 from memplan.heuristics.arrays import NONE
-from memplan.inputs import Input
+from memplan.inputs import Input, read_placements
 from memplan.reports.subject import Subject, of_failure
 from memplan.solver.model.errors import Infeasible, Interrupted, Undecided
-from memplan.solver.model.plan import Plan
+from memplan.solver.model.plan import Placement, Plan
 from memplan.solver.model.problem import Problem
 
 
@@ -45,6 +45,7 @@ class Request:
     search: Search
     reading: Reading
     rewriting: Rewriting
+    replanning: Replanning
 
     kind: Input = field(init=False)
     seconds: float = field(default=0.0, init=False)
@@ -61,6 +62,10 @@ class Request:
     def output_suffix(self) -> str | None:
         return self.outputs.output.suffix.lower() if self.outputs.output else None
 
+    @cached_property
+    def previous(self) -> Mapping[str, Placement] | None:
+        return read_placements(self.replanning.previous) if self.replanning.previous else None
+
     def solve(self, problem: Problem) -> Plan:
         """Solve as the command line says. All calls share one --time-limit.
 
@@ -70,7 +75,7 @@ class Request:
         problem = adjusted(problem, self.kind, self.memory)
         if self.output_suffix == ".csv":
             check_expressible(problem)  # Before the search, not after it.
-        options = self.search.solve_options()
+        options = self.search.solve_options() | self.replanning.solve_options()
         if self.interrupted:
             options["time_limit"] = 0
         elif self.search.time_limit and self.seconds:
@@ -79,7 +84,9 @@ class Request:
         began = time.perf_counter()
         try:
             with showing_progress(f"; Ctrl-C keeps it{if_it_fits}") as progress:
-                return mp.solve(problem, method=self.method, progress=progress, **options)
+                return mp.solve(
+                    problem, method=self.method, progress=progress, previous=self.previous, **options
+                )
         except (Infeasible, Undecided):
             self.failure_subject = partial(of_failure, problem, solve=partial(mp.solve, **options))
             raise

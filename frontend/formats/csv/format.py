@@ -15,7 +15,7 @@ from memplan.heuristics.arrays import NONE, Ints
 from memplan.solver.model.buffers import Columns, Gap
 from memplan.solver.model.errors import MAX_STEP, MIN_STEP, InvalidInput, InvalidPlan
 from memplan.solver.model.numbers import parse_integer, parse_size
-from memplan.solver.model.plan import Plan
+from memplan.solver.model.plan import Placement, Plan
 from memplan.solver.model.problem import Problem
 
 Ends = Literal["inclusive", "exclusive"]
@@ -56,6 +56,14 @@ def read_plan(path: Path, problem: Problem | None, *, ends: Ends | None = None) 
         name = names[offsets.index("")]
         raise InvalidPlan(f"Buffer {name!r} has no offset.", "complete", (name,))
     return Plan.from_offsets(problem, _integers(table, fields["offset"])[in_problem_order(names, problem)])
+
+
+def read_placements(path: Path) -> dict[str, Placement]:
+    """Read only the offset of each name in a plan. The file names no pool, so the pool is left blank."""
+    table = read_table(path, count_fields)
+    fields = find_fields(table, ["id", "offset"])
+    rows = zip(table.columns[fields["id"]], _integers(table, fields["offset"], NONE).tolist(), strict=True)
+    return {name: Placement("", offset) for name, offset in rows if offset != NONE}
 
 
 def format_problem(problem: Problem) -> str:
