@@ -155,8 +155,9 @@ def read_plan(path: str | PathLike[str], problem: Problem | None = None, *, ends
 
 def read_placements(path: str | PathLike[str]) -> dict[str, Placement]:
     """Read a `.json` or `.csv` plan without its problem, as `previous` for solving a changed one."""
-    is_csv = extension(Path(path), PLAN_FORMATS) == ".csv"
-    return (csv_format if is_csv else json_format).read_placements(Path(path))
+    if extension(Path(path), PLAN_FORMATS) == ".csv":
+        return csv_format.read_placements(Path(path))
+    return json_format.read_placements(Path(path))
 
 
 def write(content: Problem | Plan, path: str | PathLike[str]) -> None:

@@ -111,12 +111,6 @@ def _read_stated(path: Path) -> tuple[list[str], _PlanFile]:
     return names, file.convert(_PlanFile, _NUMERIC_KEYS)
 
 
-def read_placements(path: Path) -> dict[str, Placement]:
-    """Read only the pool and offset of each name in a plan, which needs no problem."""
-    names, stated = _read_stated(path)
-    return {name: Placement(at.pool, at.offset) for name, at in zip(names, stated.buffers, strict=True)}
-
-
 def format_problem(problem: Problem) -> str:
     members = {"version": encode(VERSION)}
     if not problem.timeline:
