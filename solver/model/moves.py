@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from memplan.solver.model.errors import Refused
 from memplan.solver.model.plan import Status
 from memplan.solver.model.problem import Problem
 
@@ -71,3 +74,23 @@ class MovePlan:
             f"<MovePlan: {self.status}, traffic {self.traffic:,} (bound {self.traffic_bound:,}), "
             f"{len(self.moves):,} moves>"
         )
+
+
+def check_movable(problem: Problem) -> None:
+    """Raise `Refused`, naming the rule, if the problem has one that a plan with moves cannot honour."""
+    stated = {
+        **{kind: rules for kind, rules in problem.rules.by_kind().items() if kind != "conflicts"},
+        "gaps": problem.columns.gaps,
+        "timeline=False": not problem.timeline,
+    }
+    if refused := [rule for rule, is_stated in stated.items() if is_stated]:
+        raise Refused(
+            f"A plan with moves cannot honour {', '.join(refused)}. Leave that out, or drop the `backing`."
+        )
+    backed = [pool.backing is not None for pool in problem.pools]
+    for row in np.flatnonzero(problem.candidates[:, backed].sum(axis=1) > 1).tolist():
+        if row in problem.columns.usage:
+            raise Refused(
+                f"Buffer {problem.names[row]!r} has uses, and a choice of backed pools. Name one in `pools`.",
+                buffer=row,
+            )
