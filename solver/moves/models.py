@@ -1,18 +1,20 @@
 """States a backed pool for CP-SAT: the choice of gaps alone, or together with the offsets."""
 
-import math
+from concurrent.futures import wait
 from itertools import combinations
 
 import numpy as np
-from ortools.sat.python.cp_model import CpModel, IntVar, LinearExpr
+from ortools.sat.python.cp_model import FEASIBLE, OPTIMAL, CpModel, CpSolver, IntVar, LinearExpr
 
 from memplan.heuristics.arrays import NONE, Bools, Ints
-from memplan.solver.budget import Budget, SolveContext
-from memplan.solver.cpsat import driver
+from memplan.solver.budget import WORK_PER_SECOND, Budget, SolveContext
 from memplan.solver.cpsat.objectives import Objective, Term
 from memplan.solver.cpsat.scaling import NARROW, divisor_to_narrow
 from memplan.solver.moves.covering import Covering
 from memplan.solver.moves.uses import CLEAN, Layout, Scratchpad, Uses
+
+_WORK_PER_TICK = 2 * WORK_PER_SECOND  # This is what a unit of CP-SAT's deterministic time amounts to.
+_WORK_PER_CONFLICT = 50_000
 
 
 def covering_entries(cover: Covering) -> int:
@@ -47,7 +49,7 @@ def choose_gaps(
         inside = np.flatnonzero((first <= row) & (row < stop))
         covered = LinearExpr.weighted_sum(variables[inside].tolist(), (-(-sizes[inside] // unit)).tolist())
         model.add(covered >= -(-excess // unit))
-    solver, bound = driver.minimize(model, [], objective.narrowed(), least, context, budget)
+    solver, bound = _minimize(model, objective, least, context, budget)
     if solver is None:
         return None, bound
     chosen = uses.reload > 0
@@ -91,7 +93,7 @@ def choose_layout(
         model.add(offsets[a] + sizes[a] <= offsets[b]).only_enforce_if([below, *both])
         model.add(offsets[b] + sizes[b] <= offsets[a]).only_enforce_if([~below, *both])
 
-    solver, bound = driver.minimize(model, [], objective.narrowed(), least, context, budget)
+    solver, bound = _minimize(model, objective, least, context, budget)
     if solver is None:
         return None, bound
     keep = uses.reload > 0
@@ -104,7 +106,7 @@ def choose_layout(
 
 def _new_offset(model: CpModel, uses: Uses, use: int, present: IntVar, unit: int, hint: Layout) -> LinearExpr:
     """Make the offset of one use, in units. If the use is present, the offset keeps the pool's rules."""
-    step, phase = math.ceil(uses.alignment.item(use) / unit), uses.phase.item(use) // unit
+    step, phase = -(-uses.alignment.item(use) // unit), uses.phase.item(use) // unit
     size, capacity = uses.size.item(use) // unit, uses.capacity // unit
     slot = model.new_int_var(0, capacity // step, "")
     offset = slot * step + phase
@@ -136,3 +138,39 @@ def _evictions(model: CpModel, uses: Uses, gaps: Ints, keep: Bools) -> tuple[dic
     terms = [Term(uses.reload.item(gap), variable, 1) for gap, variable in evicted.items()]
     terms += [Term(uses.store.item(version), variable, 1) for version, variable in stores.items()]
     return evicted, Objective(terms)
+
+
+def _minimize(
+    model: CpModel, objective: Objective, least: int, context: SolveContext, budget: Budget
+) -> tuple[CpSolver | None, int]:
+    """Return the solver, if it has a solution, and a bound. The model's constraints must be narrow.
+
+    A plan in hand satisfies the model, so the verdict "infeasible" counts as no answer.
+    """
+    objective = objective.narrowed()
+    if objective.is_exact:
+        model.add(objective.expression >= -(-least // objective.factor))
+    model.minimize(objective.expression)
+    solver = CpSolver()
+    parameters = solver.parameters
+    parameters.catch_sigint_signal = False  # Else a later Ctrl-C kills the process.
+    parameters.num_workers, parameters.random_seed = 1, context.seed % (1 << 31)
+    parameters.absolute_gap_limit = 0
+    parameters.max_time_in_seconds = budget.seconds
+    parameters.max_deterministic_time = max(0, budget.work) / _WORK_PER_TICK
+    parameters.max_number_of_conflicts = int(min(max(1, budget.work / _WORK_PER_CONFLICT), 1 << 60))
+    # The LP does nearly all the work on these models, and a thorough presolve would use up the budget.
+    parameters.linearization_level, parameters.max_presolve_iterations = 2, 1
+    parameters.cp_model_probing_level = parameters.symmetry_level = 0
+    solving = context.threads.submit(solver.solve, model)
+    try:
+        while wait([solving], 0.1).not_done:
+            context.report("CP-SAT")
+    finally:
+        while wait([solving], 0.01).not_done:
+            solver.stop_search()  # Asked too early, it would not hear.
+    status = solving.result()
+    budget.spend(max(_WORK_PER_TICK * solver.deterministic_time, _WORK_PER_CONFLICT * solver.num_conflicts))
+    if status not in (OPTIMAL, FEASIBLE):
+        return None, least
+    return solver, max(least, objective.factor * solver.response_proto.inner_objective_lower_bound)

@@ -10,7 +10,7 @@ from memplan.heuristics.arrays import NONE, UNLIMITED, Bools, Ints
 from memplan.heuristics.clock import uninterruptible
 from memplan.solver import infeasibility
 from memplan.solver.budget import SolveContext
-from memplan.solver.model.errors import warn_of_own_fault
+from memplan.solver.model.errors import InvalidInput, warn_of_own_fault
 from memplan.solver.moves.covering import (
     Covering,
     bound_from_prices,
@@ -193,3 +193,10 @@ METHODS: dict[str, tuple[int, Callable[[Search], None]]] = {
     "furthest_next_use": (FURTHEST, _no_more),
     "lru": (LEAST_RECENT, _no_more),
 }
+
+
+def find_method(method: object) -> tuple[int, Callable[[Search], None]]:
+    """Return the rule by which the first allocator picks victims, and the stages that follow it."""
+    if not isinstance(method, str) or method not in METHODS:
+        raise InvalidInput(f"There is no method {method!r} for moves. Choose from: {', '.join(METHODS)}.")
+    return METHODS[method]

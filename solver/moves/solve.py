@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from memplan.solver.model.problem import Problem
 from memplan.solver.model.units import format_bytes
 from memplan.solver.moves.covering import bound_by_furthest_use
 from memplan.solver.moves.places import Places, as_problem, as_segments, homes, joined, stays, unmoved
-from memplan.solver.moves.portfolio import METHODS, Search, first_layout
+from memplan.solver.moves.portfolio import Search, find_method, first_layout
 from memplan.solver.moves.uses import Layout, forced_gaps, scratchpad, spread
 from memplan.solver.solve import _new_context, _solve_subproblem, solve
 from memplan.solver.verifier.moves import plan_from_segments
@@ -42,10 +43,6 @@ class CrowdedStep(Fragmentation):
 
     def cause(self) -> str:
         return f"{super().cause()}\nThey are all needed {during(self.steps)}."
-
-
-def move_method_names() -> list[str]:
-    return list(METHODS)
 
 
 def solve_moves(
@@ -69,20 +66,19 @@ def solve_moves(
         )
     if not problem.has_moves:
         raise InvalidInput("No pool has a `backing`, so nothing can move. Name one, or use solve.")
-    if not isinstance(method, str) or method not in METHODS:
-        raise InvalidInput(f"There is no method {method!r} for moves. Choose from: {', '.join(METHODS)}.")
+    victims, stages = find_method(method)
     context = _new_context(minimize, effort, time_limit, workers, seed, progress)
     check_movable(problem)
     if fault := infeasibility.unreachable(problem):
         raise Infeasible(fault)
     load_kernel()
     try:
-        planner, (victims, stages) = _Planner(problem, context, effort), METHODS[method]
+        planner = _Planner(problem, context, effort)
         planner.start(victims)
         planner.improve(stages)
         plan = planner.finish()
         if context.interrupted:
-            raise Interrupted(plan)
+            raise Interrupted(cast(Plan, plan))
         return plan
     finally:
         context.close()
