@@ -1,5 +1,6 @@
 """Defines `MovePlan`, the answer to a problem whose buffers may leave their pool and come back."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -68,6 +69,15 @@ class MovePlan:
     def peak(self) -> int:
         """The peak is the sum of the pools' sizes."""
         return sum(self.pool_sizes.values())
+
+    @property
+    def pool_alignments(self) -> dict[str, int]:
+        """Each pool's base address must be a multiple of its number here."""
+        problem, alignment = self.problem, self.problem.columns.alignment
+        needed = {pool.name: {pool.alignment} for pool in problem.pools}
+        for segment in self.segments:
+            needed[segment.pool].add(alignment.item(problem.rows[segment.buffer]))
+        return {name: math.lcm(*each) for name, each in needed.items()}
 
     def __repr__(self) -> str:
         return (

@@ -104,4 +104,6 @@ def tiny_problem(random, count=3, steps=6):
         direct=random.random() < 0.4,
         prefetch=random.choice([0, 0, 0, 1, 2]),
     )
-    return mp.Problem(buffers, [fast, mp.Pool("slow")], conflicts=[("b0", "b1")] if rarely() else [])
+    if rarely():  # A conflict multiplies the states, so it gets only its own two buffers.
+        return mp.Problem(buffers[:2], [fast, mp.Pool("slow")], conflicts=[("b0", "b1")])
+    return mp.Problem(buffers, [fast, mp.Pool("slow")])
