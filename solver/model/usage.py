@@ -20,10 +20,10 @@ class Usage(NamedTuple):
 
     @property
     def lifetime(self) -> tuple[int, int]:
-        """The contents must be kept somewhere during these steps. Those that start slow outlast the run."""
-        if self.starts_slow:
+        """The buffer needs a place during these steps. What starts or ends slow has a place throughout."""
+        if self.starts_slow or self.ends_slow:
             return MIN_STEP, MAX_STEP
-        return self.uses[0], MAX_STEP if self.ends_slow else self.uses[-1] + 1
+        return self.uses[0], self.uses[-1] + 1
 
 
 def checked_steps(steps: Iterable[int], key: str, name: str, row: int) -> tuple[int, ...]:

@@ -44,24 +44,14 @@ def homes(pad: Scratchpad, layout: Layout | None) -> Places:
     problem, uses = pad.problem, pad.uses
     start, stop = np.full(len(problem), MAX_STEP), np.full(len(problem), MIN_STEP)
     if layout is not None:
-        usage, direct = problem.columns.usage, layout.offset == NONE
+        direct, evicted = layout.offset == NONE, (uses.reload > 0) & ~layout.keep
         after = pad.steps[uses.end]  # This is the step after each use.
-        ends_slow = np.zeros(len(problem), np.bool_)
-        ends_slow[[row for row, each in usage.items() if each.ends_slow]] = True
-        evicted = (uses.reload > 0) & ~layout.keep
-        leaves = evicted | direct | ((uses.reload == 0) & ends_slow[uses.row])
+        leaves, returns = evicted | direct, np.roll(evicted, 1) | direct
         np.minimum.at(start, uses.row[leaves], (after - direct)[leaves])
-        returns = np.roll(evicted, 1) | direct
         np.maximum.at(stop, uses.row[returns], after[returns])
-    for row in np.unique(uses.row).tolist():
-        if (stated := problem.columns.usage.get(row)) is None:
-            continue
-        if stated.starts_slow:
-            start[row], stop[row] = MIN_STEP, MAX_STEP
-        elif stated.ends_slow:
-            start[row], stop[row] = min(start[row], stated.uses[-1] + 1), MAX_STEP
-            if layout is None:  # A plan may put off its last store for any time.
-                start[row] = MAX_STEP - 1
+    lasting = [row for row, each in problem.columns.usage.items() if each.starts_slow or each.ends_slow]
+    lasting_here = uses.row[np.isin(uses.row, lasting)]
+    start[lasting_here], stop[lasting_here] = MIN_STEP, MAX_STEP
     rows = np.flatnonzero(start < stop)
     backing = [pool.name for pool in problem.pools].index(str(problem.pools[pad.index].backing))
     return Places(rows, start[rows], stop[rows], np.full(len(rows), backing), np.full(len(rows), NONE))

@@ -161,10 +161,7 @@ def _moves_of(problem: Problem, row: int, segments: list[Segment], pool: Pool, b
     is_direct = pool.direct and (backing.targets is None or all(user in backing.targets for user in users))
 
     moves, size = [], problem.size.item(row)
-    start, stop = (
-        MIN_STEP if usage.starts_slow else MAX_STEP,
-        MAX_STEP if usage.starts_slow or usage.ends_slow else MIN_STEP,
-    )
+    start, stop = (MIN_STEP, MAX_STEP) if usage.starts_slow or usage.ends_slow else (MAX_STEP, MIN_STEP)
     for step, kind, offset in _replay(name, usage, stays, pool.prefetch, is_direct):
         start, stop = min(start, step), max(stop, step + (max(1, pool.prefetch) if kind == "load" else 1))
         if kind is not None and homes:

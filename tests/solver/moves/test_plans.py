@@ -32,7 +32,7 @@ SEGMENTS = {
     "a": ("a", 0, 4, "sram", 64),
     "b": ("b", 1, 3, "sram", 0),
     "y": ("y", 2, 4, "sram", 96),
-    "y home": ("y", 4, FOREVER[1], "dram", 64),
+    "y home": ("y", *FOREVER, "dram", 64),
 }
 
 
@@ -54,7 +54,7 @@ def test_the_moves_follow_from_the_segments():
         ("absent", kernel(), {"w3": None}),
         ("absent", kernel(), {"a": ("a", 0, 3, "sram", 64)}),
         ("overlap", kernel(), {"b": ("b", 1, 3, "sram", 16)}),
-        ("overlap", kernel(), {"y home": ("y", 4, FOREVER[1], "dram", 32)}),
+        ("overlap", kernel(), {"y home": ("y", *FOREVER, "dram", 32)}),
         ("twice", kernel(capacity=256), {"again": ("a", 1, 2, "sram", 128)}),
         ("capacity", kernel(capacity=127), {}),
         ("capacity", kernel(slow=95), {}),
