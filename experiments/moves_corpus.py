@@ -22,4 +22,9 @@ def read_case(path: Path, capacity: int, direct: bool) -> mp.Problem:
 def cases(folder: Path) -> Iterator[tuple[dict[str, str], mp.Problem]]:
     with (folder / "expected.csv").open() as file:
         for row in csv.DictReader(file):
-            yield row, read_case(folder / f"{row['instance']}.json", int(row["capacity"]), row["access"] == "direct")
+            yield (
+                row,
+                read_case(
+                    folder / f"{row['instance']}.json", int(row["capacity"]), row["access"] == "direct"
+                ),
+            )

@@ -10,7 +10,14 @@ _EXPORTS = {
     "memplan.comparison": ["Comparison", "compare"],
     "memplan.inputs": ["read", "read_placements", "read_plan", "write"],
     "memplan.formats.header": ["c_header"],
-    "memplan.plots": ["plot", "plot_comparison", "plot_profile", "plot_side_by_side", "plot_timeline"],
+    "memplan.plots": [
+        "plot",
+        "plot_comparison",
+        "plot_moves",
+        "plot_profile",
+        "plot_side_by_side",
+        "plot_timeline",
+    ],
     "memplan.reports.html": ["Report", "report"],
     "memplan.common.extras": ["MissingExtra"],
     "memplan.solver.model.buffers": ["Buffer", "Gap"],
@@ -33,6 +40,8 @@ _EXPORTS = {
     "memplan.solver.solve": ["method_names", "solve"],
     "memplan.solver.model.plan": ["Placement", "Plan"],
     "memplan.solver.model.problem": ["Problem"],
+    "memplan.solver.model.moves": ["Move", "MovePlan", "Segment"],
+    "memplan.solver.moves.solve": ["solve_moves"],
     "memplan.solver.budget": ["Progress"],
     "memplan.solver.verifier.checks": ["verify"],
 }
@@ -52,6 +61,7 @@ if TYPE_CHECKING:
     from memplan.inputs import write as write
     from memplan.plots import plot as plot
     from memplan.plots import plot_comparison as plot_comparison
+    from memplan.plots import plot_moves as plot_moves
     from memplan.plots import plot_profile as plot_profile
     from memplan.plots import plot_side_by_side as plot_side_by_side
     from memplan.plots import plot_timeline as plot_timeline
@@ -71,6 +81,9 @@ if TYPE_CHECKING:
     from memplan.solver.model.errors import Overload as Overload
     from memplan.solver.model.errors import Refused as Refused
     from memplan.solver.model.errors import Undecided as Undecided
+    from memplan.solver.model.moves import Move as Move
+    from memplan.solver.model.moves import MovePlan as MovePlan
+    from memplan.solver.model.moves import Segment as Segment
     from memplan.solver.model.peaks import Peak as Peak
     from memplan.solver.model.plan import Placement as Placement
     from memplan.solver.model.plan import Plan as Plan
@@ -79,6 +92,7 @@ if TYPE_CHECKING:
     from memplan.solver.model.rules import InPlace as InPlace
     from memplan.solver.model.rules import Overlap as Overlap
     from memplan.solver.model.rules import View as View
+    from memplan.solver.moves.solve import solve_moves as solve_moves
     from memplan.solver.solve import method_names as method_names
     from memplan.solver.solve import solve as solve
     from memplan.solver.verifier.checks import verify as verify

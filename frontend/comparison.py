@@ -10,13 +10,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from inspect import signature
-from operator import attrgetter
 from pathlib import Path
 from traceback import extract_tb
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from memplan.common.text import format_gap, format_seconds, printable
 from memplan.solver.model.errors import Infeasible, InvalidInput, InvalidPlan, Refused, Undecided
+from memplan.solver.model.moves import MovePlan
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
 
@@ -57,8 +57,8 @@ class Comparison:
     while cost is above it, else the bound on size. Where there is no plan, `note` says why. A sweep
     over seeds has a row for each, and the column seed.
     """
-    plans: Mapping[tuple[str, str], Plan]
-    """These are the plans by problem and method. Of several seeds, the best one counts."""
+    plans: Mapping[tuple[str, str], Any]
+    """Each `Plan` or `MovePlan` is here by problem and method. Of several seeds, the best one counts."""
 
     def __repr__(self) -> str:
         # A long note would widen every row, so notes go under the table.
@@ -108,25 +108,30 @@ def compare(
     labels. By default, every method but the two that are plain CP-SAT. A method that gives no valid plan
     gets the status "infeasible", "undecided", "refused" or "invalid", and one that raises gets "error".
     With `seeds`, each method runs once for each, and a function that has a parameter `seed` is given it.
-    Times leave out compilation.
+    Times leave out compilation. With a backed pool, the methods are those of `solve_moves`, and the cost
+    is the traffic.
     """
     import pandas as pd
 
-    labelled, sweep = _labelled_methods(methods), _checked_sweep(seeds, options)
+    named = _labelled_problems(problems)
+    has_moves, *others = {problem.has_moves for problem in named.values()}
+    if others:
+        raise InvalidInput("Only some of the problems have a backed pool. Compare those by themselves.")
+    labelled, sweep = _labelled_methods(methods, has_moves), _checked_sweep(seeds, options)
     rows: list[dict[str, Any]] = []
-    plans: dict[tuple[str, str], Plan] = {}
-    for name, problem in _labelled_problems(problems).items():
+    plans: dict[tuple[str, str], Plan | MovePlan] = {}
+    for name, problem in named.items():
         runs = [
             (label, seed, *timed_warm(partial(_run, problem, method, seed, options)))
             for label, method in labelled.items()
             for seed in sweep
         ]
-        found = [(label, outcome) for label, _, outcome, _ in runs if isinstance(outcome, Plan)]
+        found = [(label, outcome) for label, _, outcome, _ in runs if isinstance(outcome, Plan | MovePlan)]
         for label, seed, outcome, seconds in runs:
             verdict = _judge(outcome, [plan for _, plan in found])
             rows.append({"problem": name, "method": label, "seed": seed, "seconds": seconds, **verdict})
         for label, plan in found:
-            plans[name, label] = min(plans.get((name, label), plan), plan, key=attrgetter("cost", "peak"))
+            plans[name, label] = min(plans.get((name, label), plan), plan, key=lambda p: (_cost(p), p.peak))
     # Column by column, so that a missing size does not turn the others into floats.
     columns = {key: pd.Series([row.get(key) for row in rows], dtype=kind) for key, kind in _COLUMNS.items()}
     return Comparison(pd.DataFrame(columns).drop(columns=["seed"] if seeds is None else []), plans)
@@ -147,7 +152,8 @@ def _checked_sweep(seeds: Iterable[int] | None, options: Mapping[str, Any]) -> S
 
 def _run(
     problem: Problem, method: Method, seed: int | None, options: Mapping[str, Any]
-) -> Plan | BaseException:
+) -> Plan | MovePlan | BaseException:
+    from memplan.solver.moves.solve import solve_moves
     from memplan.solver.solve import solve
 
     try:
@@ -155,7 +161,11 @@ def _run(
             options = {**options, "seed": seed}
             if callable(method) and "seed" in signature(method).parameters:
                 method = partial(method, seed=seed)  # type: ignore[call-arg]
-        return solve(problem, method, **options)
+        return (
+            solve_moves(problem, str(method), **options)
+            if problem.has_moves
+            else solve(problem, method, **options)
+        )
     except (Exception, SystemExit) as error:  # One method's fault should not cost the other rows.
         return error
 
@@ -189,19 +199,28 @@ def _labelled_problems(problems: Problem | Iterable[Problem] | Mapping[str, Prob
     return labelled
 
 
-def _labelled_methods(methods: Method | Iterable[Method] | Mapping[str, Method] | None) -> dict[str, Method]:
+def _labelled_methods(
+    methods: Method | Iterable[Method] | Mapping[str, Method] | None, has_moves: bool
+) -> dict[str, Method]:
     from memplan.solver.methods import find_method
+    from memplan.solver.moves import portfolio
     from memplan.solver.solve import method_names
 
     if methods is None:
-        methods = [name for name in method_names() if not name.startswith("cpsat")]
+        methods = [
+            name
+            for name in (portfolio.METHODS if has_moves else method_names())
+            if not name.startswith("cpsat")
+        ]
     if isinstance(methods, Mapping):
         pairs = [(str(label), method) for label, method in methods.items()]
     else:
         listed = [methods] if isinstance(methods, str) or callable(methods) else methods
         pairs = [(m if isinstance(m, str) else getattr(m, "__name__", "custom"), m) for m in listed]
     for _, method in pairs:
-        find_method(method)  # A misspelt name should not wait for the methods before it.
+        (portfolio.find_method if has_moves else find_method)(
+            method
+        )  # A misspelt name should not wait for the methods before it.
     return _by_label(pairs, "methods")
 
 
@@ -214,7 +233,7 @@ def _by_label(pairs: list[tuple[str, Any]], what: str) -> dict[str, Any]:
     return dict(pairs)
 
 
-def outcome_of(solve: Callable[[], Plan]) -> Plan | Exception:
+def outcome_of(solve: Callable[[], Result]) -> Result | Exception:
     """The plan, or the error of `FAILURES` that says why there is none."""
     try:
         return solve()
@@ -222,16 +241,21 @@ def outcome_of(solve: Callable[[], Plan]) -> Plan | Exception:
         return failure
 
 
-def _judge(outcome: Plan | BaseException, all_plans: Collection[Plan]) -> dict[str, Any]:
+def _cost(plan: Plan | MovePlan) -> int:
+    return plan.traffic if isinstance(plan, MovePlan) else plan.cost
+
+
+def _judge(outcome: Plan | MovePlan | BaseException, all_plans: Collection[Any]) -> dict[str, Any]:
     """A bound that one method proved holds for the plans of all."""
-    if not isinstance(outcome, Plan):
+    if isinstance(outcome, BaseException):
         return _failure(outcome)
-    value, bound = outcome.cost, max(plan.cost_bound for plan in all_plans)
-    if value == bound:
+    bounds = (plan.traffic_bound if isinstance(plan, MovePlan) else plan.cost_bound for plan in all_plans)
+    value, bound = _cost(outcome), max(bounds)
+    if value == bound and isinstance(outcome, Plan):
         value, bound = outcome.peak, max(plan.lower_bound for plan in all_plans)
     gap = 0.0 if value == bound else (value - bound) / bound if bound else math.inf
     status = "feasible" if gap else "optimal"
-    return {"size": outcome.peak, "cost": outcome.cost, "gap": gap, "status": status, "note": ""}
+    return {"size": outcome.peak, "cost": _cost(outcome), "gap": gap, "status": status, "note": ""}
 
 
 def _failure(error: BaseException) -> dict[str, Any]:

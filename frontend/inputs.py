@@ -9,10 +9,12 @@ from pathlib import Path
 
 from memplan.common.files import first_bytes, is_stream, write_files
 from memplan.formats import json as json_format
+from memplan.formats import move_plans
 from memplan.formats.csv import format as csv_format
 from memplan.formats.csv.format import Ends
 from memplan.formats.header import c_header
 from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.moves import MovePlan
 from memplan.solver.model.plan import Placement, Plan
 from memplan.solver.model.problem import Problem
 
@@ -60,7 +62,7 @@ INPUTS = (
         "memplan.ir.text.reader",
         options=("alignment", "io_in_workspace"),
         adapter="program",
-        adapter_options=("emit",),
+        adapter_options=("emit", "no_reorder"),
     ),
     Input(
         "ONNX",
@@ -133,7 +135,9 @@ def read(
     return problem
 
 
-def read_plan(path: str | PathLike[str], problem: Problem | None = None, *, ends: Ends | None = None) -> Plan:
+def read_plan(
+    path: str | PathLike[str], problem: Problem | None = None, *, ends: Ends | None = None
+) -> Plan | MovePlan:
     """Read a `.json` or `.csv` plan for `problem`. It is not yet verified: pass it to `verify`.
 
     A CSV file with an `offset` column needs no `problem`: its rows are one, read with `ends`.
@@ -146,6 +150,9 @@ def read_plan(path: str | PathLike[str], problem: Problem | None = None, *, ends
         )
     if problem is not None and ends is not None:
         raise InvalidInput(f"{path}: `ends` applies to reading the problem, not its plan. Pass it to `read`.")
+    if problem is not None and problem.has_moves:
+        extension(path, [".json"])
+        return move_plans.read_plan(path, problem)
     if extension(path, PLAN_FORMATS) == ".csv":
         return csv_format.read_plan(path, problem, ends=ends)
     if problem is None:
@@ -160,24 +167,32 @@ def read_placements(path: str | PathLike[str]) -> dict[str, Placement]:
     return json_format.read_placements(Path(path))
 
 
-def write(content: Problem | Plan, path: str | PathLike[str]) -> None:
+def write(content: Problem | Plan | MovePlan, path: str | PathLike[str]) -> None:
     """Write a problem or a plan as `.json` or `.csv`, or a plan as a C header, `.h`.
 
     The file is replaced in one step, so a failure leaves it as it was. A pipe, a device or a
     descriptor such as /dev/stdout is written to instead, as JSON if its name has no extension.
     """
-    if not isinstance(content, Problem | Plan):
+    if not isinstance(content, Problem | Plan | MovePlan):
         raise InvalidInput(
             f"Cannot write a {type(content).__name__}. Give a Problem or a Plan, then the path."
         )
     path = Path(path)
     if isinstance(content, Problem):
         text = _PROBLEM_FORMATS[output_extension(path, _PROBLEM_FORMATS)](content)
-    elif (suffix := output_extension(path, [*PLAN_FORMATS, ".h"])) == ".h":
+    elif output_extension(path, [*PLAN_FORMATS, ".h"]) == ".h":
         text = c_header(content, prefix=path.stem)
     else:
-        text = PLAN_FORMATS[suffix](content)
+        text = format_plan(content, path)
     write_files({path: text})
+
+
+def format_plan(plan: Plan | MovePlan, path: Path) -> str:
+    """Return the plan as text, in the format that the file's name asks for."""
+    if isinstance(plan, MovePlan):
+        output_extension(path, [".json"])
+        return move_plans.format_plan(plan)
+    return PLAN_FORMATS[output_extension(path, PLAN_FORMATS)](plan)
 
 
 def output_extension(path: Path, known: Collection[str]) -> str:

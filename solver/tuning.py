@@ -99,6 +99,15 @@ class Tuning:
     replanning_attempt_share: float = 0.6  # A later attempt keeps fewer buffers in place.
     replanning_patience: int = 60_000_000  # A small change should not take the whole budget.
 
+    # The moves of a backed pool, in the order in which its stages run.
+    allocators_share: float = 0.25  # On a large pool, further allocators gain less than the LP does.
+    relaxation_share: float = 0.7  # Its choice must still be packed.
+    segment_packing_work: int = 200_000_000  # A choice packs at once or not at all.
+    covering_entries: int = 400_000  # Past this, CP-SAT cannot even load the covering model.
+    covering_share: float = 0.4  # Its choice must still be packed, and it seldom finishes a hard proof.
+    layout_uses: int = 120  # The model with offsets compares the uses pairwise.
+    backing_work: int = 50_000_000  # A smaller backing pool is worth only a short search.
+
     # The explanation of a problem that has no plan.
     explaining_work: int = 500_000_000  # The user already has the verdict, and should not wait long.
     advising_share: float = 0.4  # Any capacity that is known to do is already good advice.

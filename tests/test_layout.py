@@ -25,6 +25,7 @@ LAYERS = {
     "memplan.solver": (
         "model verifier tuning budget reduction search local_search cpsat placement "
         "infeasibility assignment methods solve"
+        " moves"
     ),
     "memplan.runtimes.tflite": (
         "file kernels arena lowering labels self_copies capacity loading host placement rewrites "

@@ -11,8 +11,9 @@ from memplan.cli.problems import adapter_of, adjusted, checked_kind, read_adjust
 from memplan.cli.status import Exit
 from memplan.cli.terminal import show_summary
 from memplan.inputs import Input, read_plan
-from memplan.reports.summary import size_rows, title
+from memplan.reports.summary import size_rows, title, traffic_rows
 from memplan.solver.model.errors import InvalidInput
+from memplan.solver.model.moves import MovePlan
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.pools import Pool
 from memplan.solver.model.problem import Problem
@@ -35,9 +36,11 @@ def run_check(problem_path: Path, plan_path: Path | None, memory: Memory, readin
         raise InvalidInput("--replan does not apply here: the offsets are the plan, not pins. Leave it out.")
     else:
         rows = read_plan(problem_path, ends=reading.ends)
+        assert isinstance(rows, Plan)
         plan = Plan.from_offsets(adjusted(rows.problem, kind, memory), rows.offsets)
-    verify(_aligned_as_planned(plan), plan)
-    show_summary(title(plan_path or problem_path, plan.problem), _VALID | size_rows(plan))
+    verify(plan.problem if isinstance(plan, MovePlan) else _aligned_as_planned(plan), plan)
+    traffic = traffic_rows(plan) if isinstance(plan, MovePlan) else {}
+    show_summary(title(plan_path or problem_path, plan.problem), _VALID | size_rows(plan) | traffic)
     return Exit.DONE
 
 

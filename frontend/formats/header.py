@@ -52,7 +52,9 @@ def c_header(plan: Plan | MovePlan, *, prefix: str = "memplan") -> str:
         lines.append(transfer_tables(plan, prefix, pool_stems, stem_of))
     else:
         for name, home, offset, size in entries(plan):
-            lines.append(_macros(_quoted(name), stem_of[name], POOL=f"{pool_stems[home]}_ID", OFFSET=offset, SIZE=size))
+            lines.append(
+                _macros(_quoted(name), stem_of[name], POOL=f"{pool_stems[home]}_ID", OFFSET=offset, SIZE=size)
+            )
     return "\n".join([*lines, "", f"#endif /* {guard} */", ""])
 
 

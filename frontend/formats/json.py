@@ -19,9 +19,10 @@ from memplan.solver.model.rules import Rules
 
 VERSION = 1
 
-_NUMERIC_KEYS = {
+NUMERIC_KEYS = {
     *("version", "size", "start", "stop", "alignment", "offset", "weight", "hint", "keep", "lead"),
     *("capacity", "base", "reserved", "cost", "cost_bound", "peak", "lower_bound"),
+    *("uses", "writes", "prefetch", "step", "backing_offset", "traffic", "traffic_bound"),
 }
 
 
@@ -59,8 +60,8 @@ class _PlanFile(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def read_problem(path: Path) -> Problem:
-    file = _open(path, is_plan=False)
-    fields = msgspec.structs.asdict(file.convert(_ProblemFile, _NUMERIC_KEYS))
+    file = open_file(path, is_plan=False)
+    fields = msgspec.structs.asdict(file.convert(_ProblemFile, NUMERIC_KEYS))
     del fields["version"]
     try:
         return Problem(**fields)
@@ -105,10 +106,10 @@ def read_placements(path: Path) -> dict[str, Placement]:
 
 
 def _read_stated(path: Path) -> tuple[list[str], _PlanFile]:
-    file, names = _open(path, is_plan=True), []
+    file, names = open_file(path, is_plan=True), []
     if isinstance(file.data, dict) and isinstance(named := file.data.get("buffers"), dict):
         names, file.data["buffers"] = list(named), list(named.values())
-    return names, file.convert(_PlanFile, _NUMERIC_KEYS)
+    return names, file.convert(_PlanFile, NUMERIC_KEYS)
 
 
 def format_problem(problem: Problem) -> str:
@@ -120,7 +121,7 @@ def format_problem(problem: Problem) -> str:
             members[key] = block((msgspec.json.format(encode(e), indent=0) for e in elements), "[]")
     if named := problem.step_names.items():
         members["step_names"] = block((f'"{step}": {encode(name)}' for step, name in named), "{}")
-    return _document(members)
+    return document(members)
 
 
 def format_plan(plan: Plan) -> str:
@@ -134,14 +135,14 @@ def format_plan(plan: Plan) -> str:
         (f'{encode(name)}: {{"pool": {pools[pool]}, "offset": {at}}}' for name, pool, at, _ in entries(plan)),
         "{}",
     )
-    return _document(members)
+    return document(members)
 
 
-def _document(members: Mapping[str, str]) -> str:
+def document(members: Mapping[str, str]) -> str:
     return block((f'"{key}": {value}' for key, value in members.items()), "{}", indent="") + "\n"
 
 
-def _open(path: Path, *, is_plan: bool) -> JsonFile:
+def open_file(path: Path, *, is_plan: bool) -> JsonFile:
     """Parse the file, and refuse one of another version, or a problem and a plan that were mixed up."""
     file = JsonFile(path)
     if not isinstance(file.data, dict):
@@ -155,7 +156,10 @@ def _open(path: Path, *, is_plan: bool) -> JsonFile:
         )
     if is_plan and isinstance(file.data.get("buffers"), list):
         raise InvalidInput(f"{path}: this is a problem, not a plan. Give the file that planning it wrote.")
-    if not is_plan and "status" in file.data and isinstance(file.data.get("buffers"), dict):
+    has_places = "segments" in file.data or (
+        "status" in file.data and isinstance(file.data.get("buffers"), dict)
+    )
+    if not is_plan and has_places:
         raise InvalidInput(f"{path}: this is a plan, not a problem. Give the file that it was planned from.")
     return file
 

@@ -53,7 +53,9 @@ def read_plan(path: Path, problem: Problem) -> MovePlan:
 
     file = open_file(path, is_plan=True)
     if isinstance(file.data, dict) and "buffers" in file.data:
-        raise InvalidInput(f"{path}: this plan has no segments, but the problem has a backed pool. Plan it again.")
+        raise InvalidInput(
+            f"{path}: this plan has no segments, but the problem has a backed pool. Plan it again."
+        )
     stated = file.convert(_PlanFile, NUMERIC_KEYS)
     plan = plan_from_segments(problem, (Segment(*msgspec.structs.astuple(each)) for each in stated.segments))
     if stated.moves is not None:

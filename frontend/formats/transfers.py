@@ -28,11 +28,15 @@ typedef struct {{
 
 def transfer_tables(plan: MovePlan, prefix: str, pools: Mapping[str, str], buffers: Mapping[str, str]) -> str:
     """Return the types and the tables. The two mappings give the stem of each name's macros."""
-    steps = {step for segment in plan.segments for step in (segment.start, segment.stop)} - {MIN_STEP, MAX_STEP}
+    steps = {step for segment in plan.segments for step in (segment.start, segment.stop)} - {
+        MIN_STEP,
+        MAX_STEP,
+    }
     bits = 32 if max(map(abs, [*steps, *plan.pool_sizes.values()])) < 2**31 - 1 else 64
     open_ends = {MIN_STEP: f"INT{bits}_MIN", MAX_STEP: f"INT{bits}_MAX"}
     segments = [
-        f"{open_ends.get(start, start)}, {open_ends.get(stop, stop)}, {offset}, {buffers[name]}_ID, {pools[pool]}_ID"
+        f"{open_ends.get(start, start)}, {open_ends.get(stop, stop)}, {offset}, "
+        f"{buffers[name]}_ID, {pools[pool]}_ID"
         for name, start, stop, pool, offset in plan.segments
     ]
     transfers = [
@@ -49,4 +53,6 @@ def _table(prefix: str, kind: str, rows: Sequence[str]) -> str:
     """C has no empty arrays, so a table without rows gets one of zeros, which its count leaves out."""
     body = "".join(f"    {{{row}}},\n" for row in rows or ["0"])
     name = f"{prefix.lower()}_{kind}"
-    return f"\n#define {prefix}_{kind.upper()}_COUNT {len(rows)}\nstatic const {name} {name}s[] = {{\n{body}}};"
+    return (
+        f"\n#define {prefix}_{kind.upper()}_COUNT {len(rows)}\nstatic const {name} {name}s[] = {{\n{body}}};"
+    )

@@ -28,9 +28,14 @@ def plot_moves(plan: MovePlan, ax: Target = None, *, steps: tuple[int, int] | No
     is divided as needed, or one per panel. With `steps=(first, stop)`, only those steps are shown.
     """
     if not isinstance(plan, MovePlan):
-        raise InvalidInput(f"plot_moves takes what solve_moves returns, not a {type(plan).__name__}. Use plot.")
+        raise InvalidInput(
+            f"plot_moves takes what solve_moves returns, not a {type(plan).__name__}. Use plot."
+        )
     pools = [pool for pool in plan.problem.pools if pool.backing is not None]
-    ends = {step for segment in plan.segments for step in (segment.start, segment.stop)} - {MIN_STEP, MAX_STEP}
+    ends = {step for segment in plan.segments for step in (segment.start, segment.stop)} - {
+        MIN_STEP,
+        MAX_STEP,
+    }
     ends |= {move.step for move in plan.moves}
     first, stop = steps or (min(ends, default=0), max(ends, default=0))
     limits = first, max(stop, first + 1)
@@ -67,10 +72,21 @@ def _draw_pool(ax: Axes, plan: MovePlan, pool: Pool, limits: tuple[int, int]) ->
         points = [(m.step, m.offset + m.size / 2) for m in moves if m.kind == kind and m.offset is not None]
         if points:
             size = 5 if len(moves) <= _MOST_LABELS else 1.5
-            keys += ax.plot(*np.array(points, float).T, marker, color=colour, markersize=size, label=kind, rasterized=is_crowded)
+            keys += ax.plot(
+                *np.array(points, float).T,
+                marker,
+                color=colour,
+                markersize=size,
+                label=kind,
+                rasterized=is_crowded,
+            )
     size, capacity = plan.pool_sizes[pool.name], pool.capacity or 0
     if 0 < capacity <= 2 * size:
-        keys.append(ax.axhline(capacity, color=RED, linestyle=(0, (1, 1.5)), label=f"capacity {short_bytes(capacity)}"))
+        keys.append(
+            ax.axhline(
+                capacity, color=RED, linestyle=(0, (1, 1.5)), label=f"capacity {short_bytes(capacity)}"
+            )
+        )
         size = capacity
     frame.set_byte_axis(ax, size, "offset")
     set_heading(ax, f"{shown(pool.name)}: {short_bytes(sum(move.size for move in moves))} moved", keys)

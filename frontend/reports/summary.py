@@ -1,6 +1,9 @@
 """Describes a plan at a glance, as a title and rows of labels and values."""
 
+from collections import Counter
+
 from memplan.common.text import counted, format_gap
+from memplan.solver.model.moves import MOVE_KINDS, MovePlan
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
 from memplan.solver.model.units import format_bytes
@@ -15,7 +18,7 @@ def title(name: object, problem: Problem) -> str:
     return f"{name}: {', '.join(counts)}"
 
 
-def size_rows(plan: Plan) -> dict[str, str]:
+def size_rows(plan: Plan | MovePlan) -> dict[str, str]:
     """Give the total, and each pool's share of it and of its capacity."""
     pools = {}
     for pool in plan.problem.pools:
@@ -28,8 +31,11 @@ def size_rows(plan: Plan) -> dict[str, str]:
     return {"Size": format_bytes(plan.peak), **pools}
 
 
-def proof_rows(plan: Plan) -> dict[str, str]:
+def proof_rows(plan: Plan | MovePlan) -> dict[str, str]:
     """Say how far the plan may be from the best. Size only counts among the plans of least cost."""
+    if isinstance(plan, MovePlan):
+        gap = _excess(plan.traffic, plan.traffic_bound)
+        return traffic_rows(plan) | {"Lower bound": format_bytes(plan.traffic_bound), "Gap": gap}
     rows = {"Lower bound": format_bytes(plan.lower_bound)}
     if plan.cost:
         rows["Cost"] = f"{plan.cost:,} (lower bound {plan.cost_bound:,})"
@@ -38,6 +44,13 @@ def proof_rows(plan: Plan) -> dict[str, str]:
     else:
         rows["Gap"] = _excess(plan.peak, plan.lower_bound)
     return rows
+
+
+def traffic_rows(plan: MovePlan) -> dict[str, str]:
+    """Give the bytes moved, and the number of moves of each kind."""
+    counts = Counter(move.kind for move in plan.moves)
+    moves = ", ".join(counted(counts[kind], kind) for kind in MOVE_KINDS if counts[kind])
+    return {"Traffic": format_bytes(plan.traffic), "Moves": moves or "none"}
 
 
 def _excess(value: int, bound: int) -> str:

@@ -34,7 +34,7 @@ def priorities(uses: Uses) -> list[Floats]:
     """Return several rankings of the gaps, the one that is usually best first."""
     gain, length = gains(uses), uses.until - uses.end + 1
     area = uses.reload * length.astype(np.float64)
-    total = np.bincount(uses.row, gain)
+    total = np.bincount(uses.row, gain).astype(np.float64)
     density = total / (np.bincount(uses.row, area) + 1)
     return [gain / np.sqrt(length), gain / (area + 1), total[uses.row], density[uses.row]]
 

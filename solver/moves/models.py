@@ -4,7 +4,7 @@ from concurrent.futures import wait
 from itertools import combinations
 
 import numpy as np
-from ortools.sat.python.cp_model import FEASIBLE, OPTIMAL, CpModel, CpSolver, IntVar, LinearExpr
+from ortools.sat.python.cp_model import FEASIBLE, OPTIMAL, CpModel, CpSolver, IntVar, LinearExpr, LiteralT
 
 from memplan.heuristics.arrays import NONE, Bools, Ints
 from memplan.solver.budget import WORK_PER_SECOND, Budget, SolveContext
@@ -84,7 +84,7 @@ def choose_layout(
         early, late = (a, b) if uses.begin[a] <= uses.begin[b] else (b, a)
         rivals = uses.rivals[uses.first_rival[uses.row[a]] : uses.first_rival[uses.row[a] + 1]]
         if uses.begin[late] < uses.end[early] or uses.row[b] in rivals:
-            both = [present[a], present[b]]
+            both: list[LiteralT] = [present[a], present[b]]
         elif uses.begin[late] < uses.until[early]:
             both = [~evicted[early], present[late]]
         else:

@@ -36,7 +36,7 @@ def stays(pad: Scratchpad, keep: Bools, offset: Ints | None = None) -> Places:
     head, tail = runs(keep, resident(uses, keep) if offset is None else offset != NONE)
     start, stop = pad.steps[uses.begin[head]], pad.steps[uses.end[tail]]
     at = (uses.pin if offset is None else offset)[head]
-    return Places(uses.row[head], start, stop, np.full(len(head), pad.index), at)
+    return Places(uses.row[head], start, stop, np.full(len(head), pad.pool), at)
 
 
 def homes(pad: Scratchpad, layout: Layout | None) -> Places:
@@ -53,7 +53,7 @@ def homes(pad: Scratchpad, layout: Layout | None) -> Places:
     lasting_here = uses.row[np.isin(uses.row, lasting)]
     start[lasting_here], stop[lasting_here] = MIN_STEP, MAX_STEP
     rows = np.flatnonzero(start < stop)
-    backing = [pool.name for pool in problem.pools].index(str(problem.pools[pad.index].backing))
+    backing = [pool.name for pool in problem.pools].index(str(problem.pools[pad.pool].backing))
     return Places(rows, start[rows], stop[rows], np.full(len(rows), backing), np.full(len(rows), NONE))
 
 

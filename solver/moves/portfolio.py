@@ -30,7 +30,7 @@ from memplan.solver.moves.sweep import (
     sweep,
 )
 from memplan.solver.moves.uses import Layout, Scratchpad, resident, spread, traffic
-from memplan.solver.solve import _solve_subproblem
+from memplan.solver.solve import solve_subproblem
 
 _FITS = BESIDE_LONGER, BEST_FIT, FIRST_FIT
 
@@ -81,7 +81,7 @@ def first_layout(victims: int, search: Search) -> None:
 def greedy(search: Search) -> None:
     """Try online allocators with several prices and fits, and with direct access several rankings of gaps."""
     pad, context = search.pad, search.context
-    uses, budget = pad.uses, context.budget.portion(0.25)
+    uses, budget = pad.uses, context.budget.portion(context.tuning.allocators_share)
     if uses.optional.all():
         empty = Layout(np.zeros(len(uses.size), np.bool_), np.full(len(uses.size), NONE))
         for priority in priorities(uses):
@@ -121,11 +121,13 @@ def auto(search: Search) -> None:
 def _relax(search: Search, cover: Covering) -> Bools | None:
     from memplan.solver.moves.relaxation import relax, work_to_relax
 
-    pad, budget = search.pad, search.context.budget
-    if work_to_relax(cover) > budget.work or (relaxed := relax(pad, cover, budget.portion(0.7))) is None:
+    pad, budget, tuning = search.pad, search.context.budget, search.context.tuning
+    if (
+        work_to_relax(cover) > budget.work
+        or (relaxed := relax(pad, cover, budget.portion(tuning.relaxation_share))) is None
+    ):
         return None
     search.prove(bound_from_prices(pad, cover, relaxed.prices))
-    search.relaxed = relaxed
     return rounded(pad, relaxed.evicted)
 
 
@@ -133,19 +135,21 @@ def _choose_gaps(search: Search, cover: Covering, keep: Bools) -> None:
     from memplan.solver.moves.models import choose_gaps, covering_entries
 
     pad, context = search.pad, search.context
-    if covering_entries(cover) > 400_000 or search.layout is None:
+    if covering_entries(cover) > context.tuning.covering_entries or search.layout is None:
         return
     start = min(search.layout.keep, keep, key=partial(traffic, pad.uses))
-    chosen, bound = choose_gaps(pad, cover, start, search.bound, context, context.budget.portion(0.5))
+    chosen, bound = choose_gaps(
+        pad, cover, start, search.bound, context, context.budget.portion(context.tuning.covering_share)
+    )
     search.prove(bound)
     if chosen is not None and traffic(pad.uses, chosen) < traffic(pad.uses, start):
-        _realise(search, rounded(pad, 1.0 - chosen), "CP-SAT")
+        _realise(search, rounded(pad, (~chosen).astype(np.float64)), "CP-SAT")
 
 
 def _choose_layout(search: Search) -> None:
     from memplan.solver.moves.models import choose_layout
 
-    if search.layout is not None and len(search.pad.uses.size) <= 120:
+    if search.layout is not None and len(search.pad.uses.size) <= search.context.tuning.layout_uses:
         context = search.context
         layout, bound = choose_layout(
             search.pad, search.layout, search.bound, context, context.budget.portion()
@@ -170,7 +174,7 @@ def _realise(search: Search, keep: Bools, engine: str) -> None:
         search.offer_grown(Layout(keep & fits, np.where(fits, offset, NONE)), engine)
     for fit in _FITS:
         if not search.is_over:
-            guided = policy(pad, CHEAPEST_RUN, fit, 0.5)._replace(worth=1.0 * keep, home=offset)
+            guided = policy(pad, CHEAPEST_RUN, fit, 0.5)._replace(worth=keep.astype(np.float64), home=offset)
             search.offer_grown(sweep(uses, guided, context), engine)
 
 
@@ -178,7 +182,10 @@ def _packed(search: Search, keep: Bools) -> Ints:
     """Return an offset for each use. Some may pass the capacity."""
     pad, context = search.pad, search.context
     problem = as_problem(pad.problem, stays(pad, keep))
-    plan = _solve_subproblem(problem, context, context.budget).plan
+    budget = context.budget.portion(
+        most=context.tuning.segment_packing_work / context.tuning.subproblem_share
+    )
+    plan = solve_subproblem(problem, context, budget).plan
     assert plan is not None
     return spread(pad.uses, keep, plan.offsets)[0]
 

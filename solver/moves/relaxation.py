@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from ortools.linear_solver import pywraplp
+from ortools.linear_solver import pywraplp  # type: ignore[import-untyped]
 
 from memplan.heuristics.arrays import Floats
 from memplan.solver.budget import Budget

@@ -28,7 +28,7 @@ from memplan.solver.moves.covering import bound_by_furthest_use
 from memplan.solver.moves.places import Places, as_problem, as_segments, homes, joined, stays, unmoved
 from memplan.solver.moves.portfolio import Search, find_method, first_layout
 from memplan.solver.moves.uses import Layout, forced_gaps, scratchpad, spread
-from memplan.solver.solve import _new_context, _solve_subproblem, solve
+from memplan.solver.solve import new_context, solve, solve_subproblem
 from memplan.solver.verifier.moves import plan_from_segments
 from memplan.solver.verifier.sweep import load_kernel
 
@@ -67,7 +67,7 @@ def solve_moves(
     if not problem.has_moves:
         raise InvalidInput("No pool has a `backing`, so nothing can move. Name one, or use solve.")
     victims, stages = find_method(method)
-    context = _new_context(minimize, effort, time_limit, workers, seed, progress)
+    context = new_context(minimize, effort, time_limit, workers, seed, progress)
     check_movable(problem)
     if fault := infeasibility.unreachable(problem):
         raise Infeasible(fault)
@@ -130,7 +130,7 @@ class _Planner:
         solved = [(search.pad, search.layout) for search in searches if search.layout is not None]
         fixed = [stays(pad, *layout) for pad, layout in solved]
         rest = joined(*(homes(pad, layout) for pad, layout in solved), unmoved(problem, self.others))
-        if problem.candidates[self.others][:, [search.pad.index for search in searches]].any():
+        if problem.candidates[self.others][:, [search.pad.pool for search in searches]].any():
             fixed, rest = [], joined(rest, *fixed)  # The other buffers may take the room that is left.
         plan = plan_from_segments(problem, as_segments(problem, joined(*fixed, self._place_rest(rest))))
         if plan.traffic != sum(search.pad.compulsory + search.traffic for search in searches):
@@ -170,9 +170,9 @@ class _Planner:
         rest, context = as_problem(self.problem, places), replace(self.context, interrupted=False)
         context.threads = self.context.threads
         # A smaller backing pool is worth a short search, and one that fits at all is worth a long one.
-        best = _solve_subproblem(rest, context, Budget(50_000_000), minimize=True)
+        best = solve_subproblem(rest, context, Budget(context.tuning.backing_work), minimize=True)
         if not (best.fits or best.is_infeasible or self.context.interrupted):
-            best = _solve_subproblem(rest, context, Budget(self.effort * WORK_PER_SECOND), minimize=True)
+            best = solve_subproblem(rest, context, Budget(self.effort * WORK_PER_SECOND), minimize=True)
         if best.plan is not None and best.fits:
             index = {pool.name: position for position, pool in enumerate(self.problem.pools)}
             pools = np.array([index[pool.name] for pool in rest.pools])[best.plan.pool_index]

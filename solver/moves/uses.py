@@ -59,7 +59,7 @@ class Scratchpad(NamedTuple):
     """This is a backed pool, restated."""
 
     problem: Problem
-    index: int
+    pool: int  # its position in the problem's pools
     uses: Uses
     steps: Ints  # by time: the user's step
     room: int  # the padded sizes that are resident at one time add up to this at most

@@ -10,22 +10,27 @@ import numpy as np
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Bools, Ints
 from memplan.solver.model.errors import InvalidInput, InvalidPlan, during
+from memplan.solver.model.moves import MovePlan
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.pools import Pool
 from memplan.solver.model.problem import Problem
+from memplan.solver.verifier.moves import verify_moves
 from memplan.solver.verifier.statement import Extent, Pairs, Statement, statement_of
 from memplan.solver.verifier.sweep import Rectangles, first_collision
 
 
-def verify(problem: Problem, plan: Plan) -> None:
+def verify(problem: Problem, plan: Plan | MovePlan) -> None:
     """Raise `InvalidPlan`, naming the buffers and the rule, unless `plan` is valid for `problem`.
 
     The sizes and cost that the plan states are checked too. Its bounds are only checked for sense.
     """
-    if not (isinstance(problem, Problem) and isinstance(plan, Plan)):
+    if not (isinstance(problem, Problem) and isinstance(plan, Plan | MovePlan)):
         raise InvalidInput(
             "verify takes a Problem, then a Plan. To check bare offsets, use Plan.from_offsets."
         )
+    if isinstance(plan, MovePlan):
+        verify_moves(problem, plan)
+        return
     problem.refuse_moves()
     statement = statement_of(problem)
     _check_complete(problem, plan)

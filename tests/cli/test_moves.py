@@ -25,7 +25,9 @@ def test_the_saved_files_open_whole_and_are_written_back_as_they_were(tmp_path):
 
 def test_plan_writes_what_check_accepts(tmp_path):
     plan, picture = tmp_path / "plan.json", tmp_path / "plan.svg"
-    result = run("plan", PROBLEM, "-o", plan, "--plot", picture, "--explain", "--report", tmp_path / "plan.html")
+    result = run(
+        "plan", PROBLEM, "-o", plan, "--plot", picture, "--explain", "--report", tmp_path / "plan.html"
+    )
     assert (result.status, "optimal" in result.out, "Traffic" in result.out) == (0, True, True)
     assert "load" in picture.read_text()
     assert run("check", PROBLEM, plan).status == 0
@@ -55,7 +57,11 @@ def test_the_header_lists_the_transfers(tmp_path):
             }
             return net_segments[0].buffer != NET_w_ID;
         }""")
-    subprocess.run(["cc", "-std=c99", "-pedantic", "-Wall", "-Werror", "main.c", "-o", "main"], cwd=tmp_path, check=True)
+    subprocess.run(
+        ["cc", "-std=c99", "-pedantic", "-Wall", "-Werror", "main.c", "-o", "main"], cwd=tmp_path, check=True
+    )
     printed = subprocess.run([tmp_path / "main"], capture_output=True, text=True, check=True).stdout
     copies = [move for move in plan.moves if move.offset is not None]
-    assert printed.splitlines() == [f"{m.step} {m.kind == 'store':d} {m.offset} {m.backing_offset}" for m in copies]
+    assert printed.splitlines() == [
+        f"{m.step} {m.kind == 'store':d} {m.offset} {m.backing_offset}" for m in copies
+    ]

@@ -13,11 +13,12 @@ from memplan.cli.terminal import show, show_summary
 from memplan.common.files import is_stream, write_files
 from memplan.common.text import counted, format_seconds
 from memplan.formats.header import c_header
-from memplan.inputs import PLAN_FORMATS, input_extensions, output_extension
+from memplan.inputs import PLAN_FORMATS, format_plan, input_extensions, output_extension
 from memplan.reports.subject import Subject, of_plan
 from memplan.reports.summary import proof_rows, size_rows, title
 from memplan.solver.assignment.replanning import homes_of
 from memplan.solver.model.errors import Infeasible, InvalidInput, Undecided
+from memplan.solver.model.moves import MovePlan
 from memplan.solver.model.plan import Plan
 
 
@@ -25,13 +26,13 @@ def run_plan(request: Request) -> Exit:
     _check_destinations(request)
     outcome = _plan_or_report_failure(request)
     plan, files = outcome.plan, _files(request.outputs, outcome)
-    explanation = f"\n{plan.explain()}" if request.outputs.explain else None
+    explanation = f"\n{_by_place(plan).explain()}" if request.outputs.explain else None
 
-    rows = {**outcome.headline, "Status": _status(request, plan), **size_rows(plan)}
-    rows |= proof_rows(plan) | _pin_rows(request) | _kept_rows(request, plan)
+    rows = {**outcome.headline, "Status": _status(request, outcome.moves or plan), **size_rows(plan)}
+    rows |= proof_rows(outcome.moves or plan) | _pin_rows(request) | _kept_rows(request, plan)
     rows |= {"Engine": plan.engine, "Time": format_seconds(request.seconds), **outcome.rows}
     if request.outputs.report:
-        subject = outcome.subject() if outcome.subject else of_plan(plan)
+        subject = outcome.subject() if outcome.subject else of_plan(_by_place(plan))
         files[request.outputs.report] = _report(request, replace(subject, facts=rows))
     write_files(files)
     if files:
@@ -85,15 +86,28 @@ def _check_destinations(request: Request) -> None:
 def _files(outputs: Outputs, outcome: Outcome) -> dict[Path, bytes | str]:
     plan, files = outcome.plan, dict(outcome.files)
     if outputs.output and outputs.output not in files:
-        files[outputs.output] = PLAN_FORMATS[output_extension(outputs.output, PLAN_FORMATS)](plan)
+        files[outputs.output] = format_plan(plan, outputs.output)
     if outputs.header:
         files[outputs.header] = c_header(plan, prefix=outputs.header.stem)
     if outputs.plot:
-        files[outputs.plot] = picture(mp.plot(plan, steps=outputs.step_range), outputs.plot)
+        steps = outputs.step_range
+        figure = (
+            mp.plot_moves(plan, steps=steps) if isinstance(plan, MovePlan) else mp.plot(plan, steps=steps)
+        )
+        files[outputs.plot] = picture(figure, outputs.plot)
     return files
 
 
-def _status(request: Request, plan: Plan) -> str:
+def _by_place(plan: Plan | MovePlan) -> Plan:
+    """Return a plan with one place for each buffer. Each segment of a plan with moves becomes a buffer."""
+    if isinstance(plan, Plan):
+        return plan
+    from memplan.solver.moves.places import as_plan
+
+    return as_plan(plan)
+
+
+def _status(request: Request, plan: Plan | MovePlan) -> str:
     if plan.status == "optimal":
         return "optimal (proved)"
     if request.interrupted:
@@ -108,8 +122,8 @@ def _status(request: Request, plan: Plan) -> str:
     return "feasible (--method auto may find a better plan)"
 
 
-def _kept_rows(request: Request, plan: Plan) -> dict[str, str]:
-    if request.previous is None:
+def _kept_rows(request: Request, plan: Plan | MovePlan) -> dict[str, str]:
+    if request.previous is None or isinstance(plan, MovePlan):
         return {}
     kept = homes_of(plan.problem.replace(hint=None), request.previous).kept_by(plan)
     known = counted(len(plan.problem), "buffer")

@@ -5,4 +5,4 @@ from memplan.cli.problems import read_as_given
 
 
 def plan(request: Request) -> Outcome:
-    return Outcome(request.solve(read_as_given(request.input, request.reading, request.memory)))
+    return Outcome(request.solve_any(read_as_given(request.input, request.reading, request.memory)))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -16,14 +17,17 @@ from memplan.formats.csv.format import check_expressible
 from memplan.heuristics.arrays import NONE
 from memplan.inputs import Input, read_placements
 from memplan.reports.subject import Subject, of_failure
-from memplan.solver.model.errors import Infeasible, Interrupted, Undecided
+from memplan.solver.model.errors import Infeasible, Interrupted, InvalidInput, Undecided
+from memplan.solver.model.moves import MovePlan
 from memplan.solver.model.plan import Placement, Plan
 from memplan.solver.model.problem import Problem
+
+AnyPlan = TypeVar("AnyPlan", bound=Plan | MovePlan)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    plan: Plan
+    plan: Plan | MovePlan
     rows: Mapping[str, str] = field(default_factory=dict)
     """More lines for the summary, by label."""
     files: Mapping[Path, bytes | str] = field(default_factory=dict)
@@ -32,6 +36,8 @@ class Outcome:
     """The summary begins with these lines."""
     subject: Callable[[], Subject] | None = None
     """This makes what --report tells, if that is more than the plan."""
+    moves: MovePlan | None = None
+    """These moves were written into the program that `plan` is for, and the summary is about them."""
 
 
 @dataclass
@@ -67,6 +73,18 @@ class Request:
         return read_placements(self.replanning.previous) if self.replanning.previous else None
 
     def solve(self, problem: Problem) -> Plan:
+        """Solve a problem without moves."""
+        return self._solve_with(partial(mp.solve, previous=self.previous), problem)
+
+    def solve_any(self, problem: Problem) -> Plan | MovePlan:
+        """Solve a problem with moves or without."""
+        if not problem.has_moves:
+            return self.solve(problem)
+        if self.replanning.previous:
+            raise InvalidInput("--previous does not apply to a problem with a backed pool. Leave it out.")
+        return self._solve_with(mp.solve_moves, problem)
+
+    def _solve_with(self, solve: Callable[..., AnyPlan], problem: Problem) -> AnyPlan:
         """Solve as the command line says. All calls share one --time-limit.
 
         On Ctrl-C this returns the best plan so far, and later calls stop at their first.
@@ -84,16 +102,15 @@ class Request:
         began = time.perf_counter()
         try:
             with showing_progress(f"; Ctrl-C keeps it{if_it_fits}") as progress:
-                return mp.solve(
-                    problem, method=self.method, progress=progress, previous=self.previous, **options
-                )
+                return solve(problem, method=self.method, progress=progress, **options)
         except (Infeasible, Undecided):
-            self.failure_subject = partial(of_failure, problem, solve=partial(mp.solve, **options))
+            if not problem.has_moves:
+                self.failure_subject = partial(of_failure, problem, solve=partial(mp.solve, **options))
             raise
         except Interrupted as interruption:
             if interruption.plan is None:
                 raise
             self.interrupted = True
-            return interruption.plan
+            return cast(AnyPlan, interruption.plan)
         finally:
             self.seconds += time.perf_counter() - began

@@ -37,7 +37,9 @@ SEGMENTS = {
 
 
 def by_hand(problem, changes=()):
-    return plan_from_segments(problem, [mp.Segment(*row) for row in (SEGMENTS | dict(changes)).values() if row])
+    return plan_from_segments(
+        problem, [mp.Segment(*row) for row in (SEGMENTS | dict(changes)).values() if row]
+    )
 
 
 def test_the_moves_follow_from_the_segments():
@@ -116,7 +118,11 @@ def test_bad_uses_are_refused(fields, message):
 
 @pytest.mark.parametrize(
     ("fields", "message"),
-    [({"backing": "ddr"}, "unknown pool"), ({"backing": "sram"}, "two levels"), ({"direct": True}, "no `backing`")],
+    [
+        ({"backing": "ddr"}, "unknown pool"),
+        ({"backing": "sram"}, "two levels"),
+        ({"direct": True}, "no `backing`"),
+    ],
 )
 def test_a_bad_backing_is_refused(fields, message):
     with pytest.raises(mp.InvalidInput, match=message):
@@ -137,7 +143,9 @@ def test_the_explanation_names_the_step_whose_operands_do_not_fit():
         mp.solve_moves(kernel(capacity=127))
     cause = caught.value.explanation
     assert (cause.steps, set(cause.buffers), cause.sufficient) == ((3, 4), {"w", "a", "y"}, {"sram": 128})
-    split = mp.Problem([mp.Buffer(name, 2, uses=[at, 7]) for at, name in enumerate("ab")], pools(5, reserved=[(1, 2)]))
+    split = mp.Problem(
+        [mp.Buffer(name, 2, uses=[at, 7]) for at, name in enumerate("ab")], pools(5, reserved=[(1, 2)])
+    )
     with pytest.raises(mp.Infeasible, match=r"steps \[7, 8\)"):
         mp.solve_moves(split)
 
