@@ -34,6 +34,7 @@ class Tuning:
     section_bound_work: int = 20_000_000  # More budget would not change that.
     first_search_share: float = 0.5  # A first search ends most problems before OR-Tools is loaded.
     first_search_work: int = 100_000_000  # It is kept shorter than that loading takes.
+    stacking_share: float = 0.2  # It succeeds only where a single section is full.
     tiny_cpsat_share: float = 0.5  # CP-SAT is likely to finish the proof.
     small_cpsat_share: float = 0.15  # It finishes only if alignments or pins force the waste.
     greedy_share: float = 0.1  # Greedy runs are only a start for an exact engine.

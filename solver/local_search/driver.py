@@ -50,6 +50,8 @@ class LocalSearch:
 
     def lower_plans(self, offsets: Ints, goal: int, budget: Budget) -> Iterator[Ints | None]:
         """Yields ever lower plans than `offsets`, down to `goal`, and None after a slice that found none."""
+        if self.table.longest > self.tuning.longest_list:
+            return
         if self.packing.top(offsets) < self.top:
             self.offsets[:], self.top = offsets, self.packing.top(offsets)
             self.suspects = queue_of(np.zeros(len(offsets), bool))

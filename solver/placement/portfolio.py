@@ -52,6 +52,8 @@ def _bare_rectangles(state: PoolState, budget: Budget, boxes: int) -> None:
     if may_waste:
         stages.bound_by_sections(state, budget.portion(tuning.section_bound_share, tuning.section_bound_work))
     stages.search(state, budget.portion(tuning.first_search_share, tuning.first_search_work))
+    if may_waste and boxes > tuning.tiny_boxes:
+        stages.stack_the_peak(state, budget.portion(tuning.stacking_share))
     if boxes <= tuning.tiny_boxes:
         stages.cpsat(state, budget.portion(tuning.tiny_cpsat_share))
     elif boxes > tuning.small_boxes:

@@ -129,13 +129,33 @@ def local_search(state: PoolState, budget: Budget) -> None:
     search = state.local_search = state.local_search or LocalSearch(
         formulation.packing, state.context, budget
     )
-    if search.table.longest > state.context.tuning.longest_list:
-        return
     for offsets in search.lower_plans(state.offsets, state.goal, budget):
         if offsets is not None:
             state.offer(offsets, "local search")
         state.report("local search")
     state.raise_bound(search.refuted + 1, formulation)
+
+
+def stack_the_peak(state: PoolState, budget: Budget) -> None:
+    """Pins the heaviest section in an order that suits its alignments, and fits the rest around that."""
+    packing, tuning = state.reduction.packing, state.context.tuning
+    if not _has_work(state, budget) or len(packing.reserved):
+        return
+    from memplan.solver.local_search.driver import LocalSearch
+    from memplan.solver.search.stacking import stacks_of_the_peak
+
+    for pin in stacks_of_the_peak(packing, state.goal, state.context.seed, budget):
+        pinned = packing._replace(pin=pin)
+        start, work = place_in_order(pinned, state.offsets.argsort(kind="stable"), checkpoint=state.checkpoint)
+        budget.spend(work)
+        state.offer(start, "local search")
+        attempt = budget.portion(most=tuning.local_work_per_box * len(pin))
+        for offsets in LocalSearch(pinned, state.context, attempt).lower_plans(start, state.goal, attempt):
+            if offsets is not None:
+                state.offer(offsets, "local search")
+        state.report("local search")
+        if state.is_done:
+            return
 
 
 def bound_by_propagation(state: PoolState, budget: Budget) -> None:
