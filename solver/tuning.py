@@ -15,6 +15,7 @@ class Tuning:
     tiny_boxes: int = 40  # CP-SAT settles this many outright.
     small_boxes: int = 600  # Up to here the exact engines do best, and skyline reruns are wasted time.
     cpsat_boxes: int = 3_000  # Past this, CP-SAT cannot even load its model within a usual budget.
+    rerun_boxes: int = 300_000  # Past this, a second skyline run seldom spares the search near the peak.
     search_buffers: int = 6_000  # Past this, one dive of the search takes longer than many skyline runs.
     skyline_pins: int = 1_000  # The skyline must climb around each pin, and first-fit does better.
     handover_pairs: int = 50_000  # Hand-overs that meet are compared pairwise. Past this, small ones go.
@@ -34,7 +35,7 @@ class Tuning:
     section_bound_work: int = 20_000_000  # More budget would not change that.
     first_search_share: float = 0.5  # A first search ends most problems before OR-Tools is loaded.
     first_search_work: int = 100_000_000  # It is kept shorter than that loading takes.
-    stacking_share: float = 0.2  # It succeeds only where a single section is full.
+    stacking_share: float = 0.15  # It succeeds only where a single section is full.
     tiny_cpsat_share: float = 0.5  # CP-SAT is likely to finish the proof.
     small_cpsat_share: float = 0.15  # It finishes only if alignments or pins force the waste.
     greedy_share: float = 0.1  # Greedy runs are only a start for an exact engine.

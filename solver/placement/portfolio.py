@@ -21,9 +21,11 @@ def auto(state: PoolState, budget: Budget) -> None:
     tuning, boxes = state.context.tuning, len(state.reduction.boxes.owner)
     is_large, is_rectangles = boxes > tuning.small_boxes, state.reduction.bounding_boxes.is_exact
     if is_large or not is_rectangles:
-        stages.greedy(state, budget, runs=2, only="skyline")
+        if boxes <= tuning.rerun_boxes:
+            stages.greedy(state, budget, runs=2, only="skyline")
         stages.bound_by_cliques(state, budget.portion(tuning.clique_share, tuning.clique_work))
         if is_large and _suits_rectangle_engines(state):
+            stages.stack_the_peak(state, budget.portion(tuning.stacking_share))
             share = tuning.near_peak_share if boxes <= tuning.cpsat_boxes else tuning.large_near_peak_share
             stages.search_near_peak(state, budget.portion(share))
         # First-fit is slower than the skyline, but better where sizes vary wildly.
@@ -52,7 +54,7 @@ def _bare_rectangles(state: PoolState, budget: Budget, boxes: int) -> None:
     if may_waste:
         stages.bound_by_sections(state, budget.portion(tuning.section_bound_share, tuning.section_bound_work))
     stages.search(state, budget.portion(tuning.first_search_share, tuning.first_search_work))
-    if may_waste and boxes > tuning.tiny_boxes:
+    if tuning.tiny_boxes < boxes <= tuning.small_boxes:
         stages.stack_the_peak(state, budget.portion(tuning.stacking_share))
     if boxes <= tuning.tiny_boxes:
         stages.cpsat(state, budget.portion(tuning.tiny_cpsat_share))

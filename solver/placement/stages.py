@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from memplan.heuristics.arrays import NONE
 from memplan.heuristics.first_fit import Placed, place_in_order
 from memplan.heuristics.reweighting import largest_first, settled_runs
 from memplan.solver.budget import Budget
@@ -138,8 +139,11 @@ def local_search(state: PoolState, budget: Budget) -> None:
 
 def stack_the_peak(state: PoolState, budget: Budget) -> None:
     """Pins the heaviest section in an order that suits its alignments, and fits the rest around that."""
-    packing, tuning = state.reduction.packing, state.context.tuning
-    if not _has_work(state, budget) or len(packing.reserved):
+    if not _has_work(state, budget):
+        return
+    packing, _, is_exact = state.reduction.bounding_boxes
+    is_free = is_exact and not len(packing.reserved) and np.all(packing.pin == NONE)
+    if not (is_free and np.ptp(packing.alignment)):
         return
     from memplan.solver.local_search.driver import LocalSearch
     from memplan.solver.search.stacking import stacks_of_the_peak
@@ -149,7 +153,7 @@ def stack_the_peak(state: PoolState, budget: Budget) -> None:
         start, work = place_in_order(pinned, state.offsets.argsort(kind="stable"), checkpoint=state.checkpoint)
         budget.spend(work)
         state.offer(start, "local search")
-        attempt = budget.portion(most=tuning.local_work_per_box * len(pin))
+        attempt = budget.portion(most=state.context.tuning.local_work_per_box * len(pin))
         for offsets in LocalSearch(pinned, state.context, attempt).lower_plans(start, state.goal, attempt):
             if offsets is not None:
                 state.offer(offsets, "local search")

@@ -1,0 +1,63 @@
+"""A family of problems for each rule, each against the plan that it was built around."""
+
+from random import Random
+from time import process_time
+
+import pandas as pd
+
+import memplan as mp
+from experiments.planted import one_pool, several_pools
+from experiments.runner import Experiment, Row, Settings, grid, markdown
+from memplan.common.text import format_seconds
+
+FAMILIES = one_pool.FAMILIES | several_pools.FAMILIES
+SIZES = 300, 2_000, 8_000
+
+
+def cases(settings: Settings) -> list[Row]:
+    if settings.quick:
+        return grid(seed=settings.seeds(1), buffers=[24], family=FAMILIES, effort=[0.002])
+    one = grid(seed=settings.seeds(5), buffers=SIZES, family=one_pool.FAMILIES, effort=[1])
+    # With several pools the peak is seldom proved, so nearly every run takes its whole budget.
+    return one + grid(seed=settings.seeds(1), buffers=SIZES, family=several_pools.FAMILIES, effort=[1])
+
+
+def measure(family: str, buffers: int, seed: int, effort: float) -> Row:
+    """The excess is in cost if there is a choice of pools, as a share of all bytes if none need cost."""
+    known = FAMILIES[family](buffers, Random(seed))
+    began = process_time()
+    try:
+        plan = mp.solve(known.problem, effort=effort, workers=1)
+    except mp.Undecided:
+        return {"status": "undecided", "excess": None, "seconds": process_time() - began}
+    seconds = process_time() - began
+    if plan.cost_bound > known.cost or (plan.cost_bound == known.cost and plan.lower_bound > known.peak):
+        raise AssertionError(f"A bound on {family}:{buffers}, seed {seed}, contradicts the planted plan.")
+    if family in one_pool.FAMILIES:
+        return {"status": plan.status, "excess": plan.peak / known.peak - 1, "seconds": seconds}
+    excess = (plan.cost - known.cost) / (known.cost or int(known.problem.size.sum()))
+    status = "optimal" if plan.cost == plan.cost_bound else "feasible"
+    return {"status": status, "excess": excess, "seconds": seconds}
+
+
+def _summary(rows: pd.DataFrame) -> str:
+    if undecided := (rows["status"] == "undecided").sum():
+        return f"{undecided} of {len(rows)} undecided"
+    worst = rows["excess"].max()
+    return f"{f'{worst:+.2%}' if worst else '0%'}, {(rows['status'] == 'optimal').sum()} of {len(rows)}"
+
+
+def report(frame: pd.DataFrame) -> str:
+    table = [
+        {"family": family}
+        | {f"{buffers:,} buffers": _summary(some) for buffers, some in rows.groupby("buffers")}
+        | {"median CPU time": format_seconds(rows["seconds"].median())}
+        for family, rows in frame.groupby("family", sort=False)
+    ]
+    return markdown(pd.DataFrame(table))
+
+
+EXPERIMENT = Experiment(name="every_rule", cases=cases, measure=measure, report=report)
+
+if __name__ == "__main__":
+    EXPERIMENT.main()

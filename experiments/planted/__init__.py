@@ -1,0 +1,1 @@
+"""Seeded problems with a planted plan, a family for each rule."""
