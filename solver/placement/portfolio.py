@@ -71,6 +71,7 @@ def _any_rules(state: PoolState, budget: Budget, boxes: int) -> None:
     tuning, is_rectangles = state.context.tuning, state.reduction.bounding_boxes.is_exact
     stages.local_search(state, budget.portion(tuning.first_local_share, tuning.local_work_per_box * boxes))
     if boxes > tuning.tiny_boxes:
+        stages.bound_by_cliques(state, budget.portion(tuning.clique_share, tuning.clique_work))
         stages.bound_by_propagation(state, budget.portion(tuning.propagation_share))
     if is_rectangles:
         stages.bound_by_sections(state, budget.portion(tuning.section_bound_share, tuning.section_bound_work))

@@ -150,7 +150,9 @@ def stack_the_peak(state: PoolState, budget: Budget) -> None:
 
     for pin in stacks_of_the_peak(packing, state.goal, state.context.seed, budget):
         pinned = packing._replace(pin=pin)
-        start, work = place_in_order(pinned, state.offsets.argsort(kind="stable"), checkpoint=state.checkpoint)
+        start, work = place_in_order(
+            pinned, state.offsets.argsort(kind="stable"), checkpoint=state.checkpoint
+        )
         budget.spend(work)
         state.offer(start, "local search")
         attempt = budget.portion(most=state.context.tuning.local_work_per_box * len(pin))
@@ -175,7 +177,7 @@ def bound_by_propagation(state: PoolState, budget: Budget) -> None:
 def bound_by_cliques(state: PoolState, budget: Budget) -> None:
     """Proves that lifetimes and conflicts together force more buffers apart than any one section holds."""
     if _has_work(state, budget, needs_timeline=False) and len(state.reduction.packing.separations.partner):
-        for bound in clique_bounds(state.reduction, state.bound, budget):
+        for bound in clique_bounds(state.reduction, state.bound, state.top, budget):
             state.raise_bound(bound)
             if state.is_done:
                 return

@@ -69,9 +69,10 @@ def _past_reserved(packing: Packing, height: int) -> int:
     return height
 
 
-def clique_bounds(reduction: Reduction, bound: int, budget: Budget) -> Iterator[int]:
-    """Yields the bounds from ever heavier cliques, and skips those that cannot beat `bound`."""
-    for clique in heavier_cliques(ConflictGraph(reduction, budget), reduction.packing.room_below(bound)):
+def clique_bounds(reduction: Reduction, bound: int, top: int, budget: Budget) -> Iterator[int]:
+    """Yields the bounds from ever heavier cliques that may beat `bound`. A plan with `top` is known."""
+    graph, room_below = ConflictGraph(reduction, budget), reduction.packing.room_below
+    for clique in heavier_cliques(graph, room_below(bound), room_below(top)):
         yield _past_reserved(reduction.packing, clique.weight) - clique.padding
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.heuristics.arrays import Bools, Ints
+from memplan.heuristics.arrays import Bools, Floats, Ints
 from memplan.heuristics.intervals import group_starts
 from memplan.heuristics.packing import table_entries
 from memplan.solver.budget import Budget
@@ -53,17 +53,15 @@ class ConflictGraph:
         padding = int(self.padding.max(initial=0, where=is_universal))
         self.universal = Clique(int(self.weight[is_universal].sum()), padding, _as_set(is_universal))
         self.others = _as_set(~is_universal)
-        self.seeds = self._seeds(~is_universal)
+        self.seeds, self.promise = self._seeds(~is_universal)
         budget.spend(_WORK_TO_INDEX * (len(order) + len(packing.separations.partner)))
 
-    def _seeds(self, among: Bools) -> list[int]:
-        """Returns the boxes that have conflicts, those with the heaviest partners first."""
+    def _seeds(self, among: Bools) -> tuple[Ints, Floats]:
+        """Returns the boxes that have conflicts, and the weight of each with all its partners."""
         separations, size = self.packing.separations, self.packing.padded_size
         partners = np.diff(np.append(0.0, size[separations.partner].cumsum(dtype=float))[separations.begin])
         seeds = np.flatnonzero(among & (np.diff(separations.begin) > 0)[self.owner])
-        promise = self.weight[seeds] + partners[self.owner[seeds]]
-        ordered: list[int] = seeds[np.argsort(-promise, kind="stable")].tolist()
-        return ordered
+        return seeds, self.universal.weight + self.weight[seeds] + partners[self.owner[seeds]]
 
     def neighbours(self, box: int) -> int:
         if box not in self._neighbours:
@@ -103,7 +101,7 @@ def _as_set(is_member: Bools) -> int:
 def greedy_cliques(graph: ConflictGraph) -> Iterator[Clique]:
     """Yields a clique for each seed, made by adding the heaviest box that fits (Johnson, 1974)."""
     yield graph.universal
-    for seed in graph.seeds:
+    for seed in graph.seeds[np.argsort(-graph.promise, kind="stable")].tolist():
         clique, common = graph.grown(graph.universal, seed), graph.neighbours(seed) & graph.others
         while common and graph.budget.work > 0:
             box = common.bit_length() - 1
@@ -113,13 +111,14 @@ def greedy_cliques(graph: ConflictGraph) -> Iterator[Clique]:
             return
 
 
-def heavier_cliques(graph: ConflictGraph, top: int) -> Iterator[Clique]:
+def heavier_cliques(graph: ConflictGraph, top: int, hoped: int) -> Iterator[Clique]:
     """Yields cliques that need ever more than `top`. If the budget lasts, no clique of a seed needs more.
 
-    This is branch and bound with a greedy colouring as the bound (Tomita and Seki, 2003).
+    This is branch and bound with a greedy colouring as the bound (Tomita and Seki, 2003). It begins with the
+    seeds that have just enough partners for a clique of the `hoped` weight, since those are quick to decide.
     """
     untried = graph.others
-    for seed in graph.seeds:
+    for seed in graph.seeds[np.lexsort((graph.promise, graph.promise < hoped))].tolist():
         untried ^= 1 << seed
         stack = [(graph.grown(graph.universal, seed), graph.neighbours(seed) & untried)]
         while stack:

@@ -47,7 +47,11 @@ def _stack(section: Packing, top: int, merit: Floats, width: int, budget: Budget
     for _ in range(count):
         budget.spend(_WORK_PER_LEVEL + _WORK_PER_CHILD * offsets.size)
         gap = (section.phase - height[:, None]) % section.alignment
-        fits = (offsets == NONE) & (gap <= spare - waste[:, None]) & (height[:, None] + gap <= top - section.size)
+        fits = (
+            (offsets == NONE)
+            & (gap <= spare - waste[:, None])
+            & (height[:, None] + gap <= top - section.size)
+        )
         parent, buffer = fits.nonzero()
         if not len(parent) or budget.is_spent:
             return None

@@ -59,6 +59,14 @@ def test_one_odd_rule_among_many_buffers_still_gives_a_proof(rule):
     assert (plan.status, plan.peak) == ("optimal", trace.load() + 4096 * (rule == "reserved"))
 
 
+def test_thousands_of_views_of_one_buffer_each_free_their_bytes_in_turn():
+    count = 2_000
+    views = [mp.View(f"v{step}", "whole", 64 * step, 64, 0, step + 1) for step in range(count)]
+    others = [mp.Buffer(f"t{step}", 64 * step, step, step + 1) for step in range(1, count)]
+    plan = mp.solve(mp.Problem([mp.Buffer("whole", 64 * count, 0, 1), *others], views=views))
+    assert (plan.status, plan.peak) == ("optimal", 64 * count)
+
+
 def chain(count, size):
     return [mp.Buffer(f"t{step}", size, step, step + 2) for step in range(count)]
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import memplan as mp
+from experiments.planted.one_pool import FAMILIES
 from memplan.heuristics.first_fit import place_in_order
 from memplan.solver import infeasibility
 from memplan.solver.budget import Budget, SolveContext
@@ -32,7 +33,7 @@ def search_alone(reduction, seed):
     bounds = {
         "pins": search.refuted + 1,
         "propagation": propagated_bound(packing, 0, 2 * packing.top(plans[0]), context, Budget(1e7)),
-        "clique": max(clique_bounds(reduction, 0, Budget(1e7)), default=0),
+        "clique": max(clique_bounds(reduction, 0, 0, Budget(1e7)), default=0),
         "greedy clique": lower_bound(reduction).top,
     }
     return [plan * reduction.unit for plan in plans], {
@@ -92,7 +93,8 @@ def test_the_clique_is_the_heaviest_over_lifetimes_and_conflicts(seed):
     nx.set_node_attributes(graph, {buffer.name: buffer.size for buffer in buffers}, "weight")
     reduction = Instance(problem, TUNING).reduce(0, np.arange(40))
     assert (
-        reduction.pool_size(max(clique_bounds(reduction, 0, Budget()))) == nx.max_weight_clique(graph)[1] + 7
+        reduction.pool_size(max(clique_bounds(reduction, 0, 0, Budget())))
+        == nx.max_weight_clique(graph)[1] + 7
     )
 
 
@@ -102,3 +104,17 @@ def test_every_real_kernel_is_proved(shared):
         name, _, optimum = line.split(",")
         plan = mp.solve(mp.read(folder / f"{name}.json"))
         assert (plan.status, plan.peak) == ("optimal", int(optimum)), name
+
+
+@pytest.mark.parametrize(
+    "family", ["pins_half", "alignments", "conflict_graph", "in_place_wide", "overlap_chain"]
+)
+def test_a_planted_optimum_is_found_and_proved(family):
+    known = FAMILIES[family](1_000, Random(7))
+    plan = mp.solve(known.problem)
+    assert (plan.status, plan.peak) == ("optimal", known.peak)
+
+
+def test_buffers_with_gaps_are_packed_far_better_than_by_any_greedy():
+    known = FAMILIES["gaps"](300, Random(7))
+    assert mp.solve(known.problem, effort=0.1).peak < mp.solve(known.problem, "greedy").peak - 2048

@@ -10,7 +10,7 @@ from memplan.solver import solve
 from memplan.solver.assignment import portfolio, swaps
 from memplan.solver.cpsat import models
 from memplan.solver.local_search import driver, propagation
-from memplan.solver.search import near_peak
+from memplan.solver.search import near_peak, stacking
 from memplan.solver.tuning import Tuning
 from tests.solver.oracle import Oracle
 from tests.solver.random_problems import mixed, tight
@@ -33,7 +33,7 @@ LOW = Tuning(
     margin_step=0.3,
     explaining_work=2_000_000,
 )
-STAGES = (near_peak, "Descent"), (driver, "repair"), (propagation, "_refutes")
+STAGES = (near_peak, "Descent"), (driver, "repair"), (propagation, "_refutes"), (stacking, "_stack")
 
 
 @pytest.fixture(autouse=True)
