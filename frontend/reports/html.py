@@ -1,5 +1,6 @@
 """Makes the interactive report: one HTML file with its data, its script and BokehJS inside."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from html import escape
@@ -7,6 +8,7 @@ from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 from string import Template
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -20,6 +22,9 @@ from memplan.solver.model.errors import Infeasible, InvalidInput, Undecided
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
 from memplan.traces.replay import Recording
+
+if TYPE_CHECKING:
+    from memplan.runtimes.tflite import PlannedModel
 
 MAX_BUFFERS = 1_000_000
 """A browser could not open the report of more buffers than this."""
@@ -43,8 +48,8 @@ class Report:
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{escape(self.html)}"></iframe>'
 
 
-def report(content: Plan | Problem | Recording, *, title: str = "Memory plan") -> Report:
-    """Make the interactive report of a plan.
+def report(content: "Plan | PlannedModel | Problem | Recording", *, title: str = "Memory plan") -> Report:
+    """Make the interactive report of a plan or a planned TFLite model.
 
     A problem or a PyTorch recording is solved first. If it does not fit, the report shows why.
     """
@@ -84,4 +89,9 @@ def _subject_of(content: object, solve: Callable[[Problem], Plan]) -> Subject:
             return subjects.of_plan(solve(content))
         except (Infeasible, Undecided) as error:
             return subjects.of_failure(content, error, solve)
+    # The runtime's package needs an extra, so it is only looked at if the caller has loaded it.
+    if (tflite := sys.modules.get("memplan.runtimes.tflite")) and isinstance(content, tflite.PlannedModel):
+        from memplan.reports.models import of_model
+
+        return of_model(content)
     raise InvalidInput(f"There is no report of a {type(content).__name__}. Give a Plan or a Problem.")

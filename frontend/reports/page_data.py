@@ -79,7 +79,7 @@ def _positions_in(listed: Sequence[str], groups: Sequence[str | None] | None) ->
 
 def _pool(layout: Layout, contents: PoolContents, scale: TimeScale) -> Data:
     pool, boxes = contents.pool, contents.boxes
-    levels = [*_own_levels(contents), *layout.levels.get(pool.name, ())]
+    levels = [*_own_levels(layout, contents), *layout.levels.get(pool.name, ())]
     bands = [*(("reserved", lo, hi) for lo, hi in pool.reserved), *layout.bands]
     top = max([contents.size, *(band.hi for band in layout.bands)])
     timed: Data = {}
@@ -108,8 +108,8 @@ def _pool(layout: Layout, contents: PoolContents, scale: TimeScale) -> Data:
     }
 
 
-def _own_levels(contents: PoolContents) -> list[Level]:
-    plan, levels = contents.plan, [Level("size", contents.size, "size")]
+def _own_levels(layout: Layout, contents: PoolContents) -> list[Level]:
+    plan, levels = contents.plan, [Level("head" if layout.bands else "size", contents.size, "size")]
     if plan.lower_bound and contents.size == plan.peak:  # The bound is on the sum of the pools.
         levels.append(Level("bound", plan.lower_bound, "bound"))
     if contents.pool.capacity is not None:

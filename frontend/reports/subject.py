@@ -50,7 +50,7 @@ class Layout:
     levels: Mapping[str, Sequence[Level]] = field(default_factory=dict)
     """By pool, these come on top of its size, bound and capacity."""
     bands: Sequence[Region] = ()
-    """These offsets are taken by something that is not planned."""
+    """These offsets, above an arena's head, are taken by something that is not planned."""
     spans: Sequence[Region] = ()
     """These steps are singled out."""
     moves: Sequence[Move] = ()

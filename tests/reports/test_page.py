@@ -226,3 +226,31 @@ def test_a_notebook_shows_it_in_a_frame_that_fits_a_narrow_window(page, tmp_path
     body = page.frame_locator("iframe").locator("body[data-ready]")
     expect(body.locator(".live h3")).to_have_text("The peak: step 1 (1 SPLIT)")
     assert body.evaluate("(body) => body.scrollWidth <= innerWidth")
+
+
+def test_a_model_is_shown_beside_stock_with_its_tail_and_stripes(page, show):
+    tflite = pytest.importorskip("memplan.runtimes.tflite", exc_type=ImportError)
+    from memplan.runtimes.tflite.file.builder import ModelBuilder
+
+    builder = ModelBuilder(0)
+    wide = builder.convolution(builder.input((1, 32, 32, 3), "int8"), channels=32, taps=3)
+    builder.output(builder.convolution(wide, channels=2, taps=3, stride=2))
+    planned = tflite.plan_model(model := builder.finish(), device="cortex-m4", slowdown=0.5)
+    show(planned)
+    expect(page.locator("#tiles .detail").first).to_have_text(f"{planned.stock_arena:,} bytes")
+    stock, ours = page.locator(".maps > div").all()
+    expect(ours).to_contain_text("tail")
+    expect(ours).to_contain_text("split into stripes")
+    expect(stock).not_to_contain_text("split into stripes")
+    assert planned.stock_plan().peak == tflite.stock_head(model, device="cortex-m4")
+    point_at(page, planned.stock_plan().explain()["workspace"].steps[0] + 0.5, 16_000)
+    expect(described(page).nth(1)).to_have_text("32,768 bytes (32 KiB)")
+
+
+def test_a_model_that_does_not_fit_is_shown_over_its_capacity(page, show, tmp_path):
+    tflite = pytest.importorskip("memplan.runtimes.tflite", exc_type=ImportError)
+    (model := tmp_path / "net.tflite").write_bytes(tflite.example_model())
+    assert run("plan", model, "--capacity", "16KiB", "--report", tmp_path / "report.html").status == 1
+    show()
+    expect(page.locator("#notice")).to_contain_text("the capacity is 16,384")
+    expect(page.locator(".maps > div").last).to_contain_text("over the capacity")

@@ -120,16 +120,11 @@ class PoolMap {
       this.plot.add_layout(new Bokeh.Span({ location: offset, dimension: "width", ...line }));
       const sample = element("i", { className: "rule", style: `border-top: 2px ${dash} ${color}` });
       this.addKey(sample, `${label} ${shortBytes(offset)}${offset > this.pool.top ? " (off the scale)" : ""}`);
-      if (kind === "capacity" && offset < this.pool.top && this.pool.size + this.bandBytes() > offset) {
+      if (kind === "capacity" && offset < this.pool.top) {
         this.shade({ bottom: offset, fill_color: RED, fill_alpha: 0.2 });
         this.addKey(swatch(`${RED}44`), "over the capacity");
       }
     }
-  }
-
-  /** Returns the bytes that lie above the plan, such as the tail of an arena. */
-  bandBytes() {
-    return this.pool.bands.reduce((sum, [label, lo, hi]) => sum + (label === "reserved" ? 0 : hi - lo), 0);
   }
 
   drawRegions() {
@@ -139,10 +134,9 @@ class PoolMap {
       totals.set(label, (totals.get(label) ?? 0) + top - bottom);
     }
     for (const [label, bytes] of totals) this.addKey(swatch(hatched), `${label} ${shortBytes(bytes)}`);
-    for (const [label, left, right] of this.pool.curve ? this.layout.spans : []) {
-      this.shade({ left, right, fill_color: "#FFF3C4", fill_alpha: 1, level: "underlay" });
-      this.addKey(swatch("#FFF3C4"), label);
-    }
+    const spans = this.pool.curve ? this.layout.spans : [];
+    for (const [, left, right] of spans) this.shade({ left, right, fill_color: "#FFF3C4", fill_alpha: 1, level: "underlay" });
+    for (const label of new Set(spans.map(([label]) => label))) this.addKey(swatch("#FFF3C4"), label);
   }
 
   shade(properties) {

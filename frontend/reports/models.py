@@ -1,0 +1,57 @@
+"""Makes the subject of a report on a TFLite model: stock beside planned, with the tail and the stripes."""
+
+from memplan.heuristics.intervals import merged_ranges
+from memplan.reports.subject import Layout, Level, Region, Subject, Tile, bytes_tile, of_plan, status_tile
+from memplan.reports.summary import proof_rows
+from memplan.runtimes.tflite import PlannedModel, summary
+from memplan.runtimes.tflite.rewrites.operators import ADDED_TENSORS
+from memplan.solver.model.errors import Infeasible, Undecided
+from memplan.solver.model.plan import Plan
+from memplan.solver.model.units import short_bytes
+
+
+def of_model(
+    planned: PlannedModel, capacity: int | None = None, error: Infeasible | Undecided | None = None
+) -> Subject:
+    """Describe a planned model. The `capacity` is for the whole arena, and `error` says why it is too small."""
+    plan, stock = planned.plan, max(planned.stock_arenas.values(), key=lambda arena: arena.size)
+    saved = 1 - planned.arena / stock.size
+    tiles = [
+        bytes_tile("Stock arena", stock.size),
+        bytes_tile("Planned arena", planned.arena, f"{abs(saved):.1%} {'less' if saved >= 0 else 'more'}"),
+        bytes_tile("Head", planned.head),
+        bytes_tile("Lower bound of the head", plan.lower_bound),
+    ]
+    if capacity is not None:
+        tiles.append(bytes_tile("Capacity", capacity))
+    if error:
+        tiles.append(
+            Tile("Status", "does not fit", f"over by {planned.arena - (capacity or 0):,} bytes", "bad")
+        )
+    else:
+        tiles.append(status_tile(plan.status, f"{proof_rows(plan)['Gap']} over the bound"))
+    layouts = [
+        _layout("Stock", planned.stock_plan(), stock.size, stock.tail, capacity),
+        _layout("Planned", plan, planned.arena, planned.tail, capacity),
+    ]
+    facts = {**summary.headline_rows(planned, None if error else capacity), **of_plan(plan).facts}
+    notice = "\n".join([*([str(error)] if error else []), *planned.warnings])
+    return Subject(tiles, layouts, notice, facts | summary.planned_rows(planned))
+
+
+def _layout(name: str, plan: Plan, arena: int, tail: int, capacity: int | None) -> Layout:
+    """The runtime puts the tail at the far end of the arena."""
+    levels = [Level("arena", arena), *([] if capacity is None else [Level("capacity", capacity, "capacity")])]
+    return Layout(
+        plan,
+        f"{name}: {short_bytes(arena)}",
+        levels=dict.fromkeys(plan.pool_sizes, levels),
+        bands=[Region("tail", arena - tail, arena)],
+        spans=_striped_steps(plan),
+    )
+
+
+def _striped_steps(plan: Plan) -> list[Region]:
+    stripes = (buffer for buffer in plan.problem.buffers if buffer.name.startswith(ADDED_TENSORS))
+    spans = merged_ranges((b.start, b.stop) for b in stripes if b.start is not None and b.stop is not None)
+    return [Region("layers split into stripes", start, stop) for start, stop in spans]
