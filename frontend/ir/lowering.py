@@ -12,6 +12,7 @@ from memplan.ir.analysis.lifetimes import lifetimes
 from memplan.ir.analysis.ranges import Ranges
 from memplan.ir.collector import gc_paused
 from memplan.ir.errors import InvalidProgram
+from memplan.ir.labels import activation_groups, group_of, opcodes_by_step
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program
 from memplan.ir.statements import Call
@@ -51,12 +52,14 @@ def lower(program: Program, *, io_in_workspace: bool = False, constants: bool = 
     for name in {pool.name for pool in own}.intersection(pool.name for pool in given):
         raise InvalidProgram(f"The pool name {name!r} is taken by a default pool. Give yours another.")
 
-    targets = _targets(program, traces)
+    targets, groups = _targets(program, traces), activation_groups(traces)
     working = tuple(pool.name for pool in writable)
     buffers: dict[str, Buffer] = {}
     for name, tensor in program.tensors.items():
         if name in live.steps or tensor.kind in _IO_ORDER or (constants and tensor.kind is Kind.CONSTANT):
-            buffers[name] = _buffer(program, tensor, live.steps.get(name), working, targets.get(name))
+            buffers[name] = _buffer(
+                program, tensor, live.steps.get(name), working, targets.get(name), group_of(tensor, groups)
+            )
     for pool in own:
         members = program.of_kind(Kind.CONSTANT) if pool.read_only else _io(program, traces)
         buffers |= _laid_out([buffers[tensor.name] for tensor in members if not tensor.pools], pool)
@@ -71,11 +74,17 @@ def lower(program: Program, *, io_in_workspace: bool = False, constants: bool = 
         overlaps=[
             Overlap(each.output, each.input, each.lead) for each in live.handovers if each.lead is not None
         ],
+        step_names=opcodes_by_step(traces, live),
     )
 
 
 def _buffer(
-    program: Program, tensor: Tensor, steps: Ranges | None, working: Sequence[str], targets: set[str] | None
+    program: Program,
+    tensor: Tensor,
+    steps: Ranges | None,
+    working: Sequence[str],
+    targets: set[str] | None,
+    group: str | None,
 ) -> Buffer:
     is_constant = tensor.kind is Kind.CONSTANT
     element_alignment = math.gcd(-(-element_bits(tensor.type.element) // 8), 16)
@@ -89,6 +98,7 @@ def _buffer(
         pools=tensor.pools or (None if is_constant else working),
         targets=sorted(targets) if targets else None,
         gaps=tuple(Gap(before[1], after[0]) for before, after in pairwise(steps or ())),
+        group=group,
     )
 
 

@@ -4,7 +4,7 @@ from memplan.heuristics.intervals import merged_ranges
 from memplan.reports.subject import Layout, Level, Region, Subject, Tile, bytes_tile, of_plan, status_tile
 from memplan.reports.summary import proof_rows
 from memplan.runtimes.tflite import PlannedModel, summary
-from memplan.runtimes.tflite.rewrites.operators import ADDED_TENSORS
+from memplan.runtimes.tflite.rewrites.operators import CARRIED
 from memplan.solver.model.errors import Infeasible, Undecided
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.units import short_bytes
@@ -13,7 +13,7 @@ from memplan.solver.model.units import short_bytes
 def of_model(
     planned: PlannedModel, capacity: int | None = None, error: Infeasible | Undecided | None = None
 ) -> Subject:
-    """Describe a planned model. The `capacity` is for the whole arena, and `error` says why it is too small."""
+    """Describe a model. The `capacity` is for the whole arena, and `error` says if it is too small."""
     plan, stock = planned.plan, max(planned.stock_arenas.values(), key=lambda arena: arena.size)
     saved = 1 - planned.arena / stock.size
     tiles = [
@@ -52,6 +52,6 @@ def _layout(name: str, plan: Plan, arena: int, tail: int, capacity: int | None) 
 
 
 def _striped_steps(plan: Plan) -> list[Region]:
-    stripes = (buffer for buffer in plan.problem.buffers if buffer.name.startswith(ADDED_TENSORS))
+    stripes = (buffer for buffer in plan.problem.buffers if buffer.name.startswith(("stripe of ", CARRIED)))
     spans = merged_ranges((b.start, b.stop) for b in stripes if b.start is not None and b.stop is not None)
     return [Region("layers split into stripes", start, stop) for start, stop in spans]

@@ -245,6 +245,8 @@ def test_a_model_is_shown_beside_stock_with_its_tail_and_stripes(page, show):
     assert planned.stock_plan().peak == tflite.stock_head(model, device="cortex-m4")
     point_at(page, planned.stock_plan().explain()["workspace"].steps[0] + 0.5, 16_000)
     expect(described(page).nth(1)).to_have_text("32,768 bytes (32 KiB)")
+    page.mouse.wheel(0, -200)
+    page.wait_for_function(f"(index) => {PLOT}.model.y_range.start > 0", arg=1)
 
 
 def test_a_model_that_does_not_fit_is_shown_over_its_capacity(page, show, tmp_path):

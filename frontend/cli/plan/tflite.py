@@ -6,6 +6,7 @@ from pathlib import Path
 
 from memplan.cli.options import Memory, Reading
 from memplan.cli.plan.request import Outcome, Request
+from memplan.reports.models import of_model
 from memplan.runtimes import tflite
 from memplan.runtimes.tflite import summary
 from memplan.runtimes.tflite.arena.builds import device_arenas, warnings_about
@@ -15,7 +16,7 @@ from memplan.runtimes.tflite.file.model import ALIGNMENT
 from memplan.runtimes.tflite.file.offline_plan import has_plan, read_needs, read_offsets
 from memplan.runtimes.tflite.host.execution import require_runtime
 from memplan.runtimes.tflite.loading import open_with_builds
-from memplan.solver.model.errors import InvalidInput, InvalidPlan, Undecided
+from memplan.solver.model.errors import Infeasible, InvalidInput, InvalidPlan, Undecided
 from memplan.solver.model.units import format_bytes
 
 
@@ -33,19 +34,31 @@ def plan(request: Request) -> Outcome:
         )
     # The capacity limits the whole arena, so it must not reach the problem's pool, which is only the head.
     capacity, request.memory = _capacity(request.memory), replace(request.memory, capacity=())
-    if output and not writes_model:
-        return _plan_as_given(request, capacity)
-    if rewriting.verify:
-        require_runtime()
     # Only someone who receives the reordered model can use a plan for it.
-    planned = _plan_model(request, capacity, reorder=writes_model and not rewriting.no_reorder)
+    plan_within = partial(_plan_model, request, reorder=writes_model and not rewriting.no_reorder)
+    try:
+        if output and not writes_model:
+            return _plan_as_given(request, capacity)
+        if rewriting.verify:
+            require_runtime()
+        planned = plan_within(capacity)
+    except (Infeasible, Undecided):
+        if capacity is not None:
+            request.failure_subject = lambda error: of_model(plan_within(None), capacity, error)
+        raise
     rows = {"Size": f"{format_bytes(planned.head)} of head"} | summary.planned_rows(planned)
     if not writes_model:
         rows["Reordering"] = "not tried: it needs -o FILE.tflite"
     if rewriting.verify:
         rows |= summary.verification_rows(tflite.verify_model(request.input, planned.data))
     files = {output: planned.data} if output else {}
-    return Outcome(planned.plan, headline=summary.headline_rows(planned, capacity), rows=rows, files=files)
+    return Outcome(
+        planned.plan,
+        headline=summary.headline_rows(planned, capacity),
+        rows=rows,
+        files=files,
+        subject=partial(of_model, planned, capacity),
+    )
 
 
 def _capacity(memory: Memory) -> int | None:

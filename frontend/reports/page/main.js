@@ -102,11 +102,14 @@ async function showPool(index) {
   const panel = element("div", { className: "live" });
   const cells = layouts.map(({ caption }) => element("div", {}, element("h3", { hidden: !caption }, caption)));
   byId("pools").append(element("section", { className: "pool" }, panel, element("div", { className: "maps" }, ...cells)));
-  const end = 1.04 * Math.max(...layouts.map((layout) => layout.pools[index].top));
-  const offsets = new Bokeh.Range1d({ start: 0, end, bounds: [0, end], min_interval: Math.min(end, 4) });
+  const top = 1.04 * Math.max(...layouts.map((layout) => layout.pools[index].top));
   const height = !pool.curve && answer.timeline ? 200 : answer.pools.filter((each) => each.curve).length > 1 ? 340 : 440;
   for (const [position, layout] of layouts.entries()) {
-    const map = new PoolMap(layout, layout.pools[index], offsets, height, (x) => select(showLive(panel, map, x)));
+    const map = new PoolMap(layout, layout.pools[index], top, height, (x) => select(showLive(panel, map, x)));
+    if (position) {
+      map.follow(maps.at(-1));
+      maps.at(-1).follow(map);
+    }
     maps.push(map);
     if (layout === answer) showLive(panel, map, peakOf(pool));
     await map.show(cells[position]);

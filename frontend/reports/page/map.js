@@ -19,13 +19,13 @@ const field = (name) => ({ field: name });
 const SIDES = { left: field("left"), right: field("right"), bottom: field("bottom"), top: field("top") };
 
 class PoolMap {
-  /** Maps that are given the same `offsets` range zoom together. `onStep` gets the position of a click. */
-  constructor(layout, pool, offsets, height, onStep) {
+  /** The map shows the offsets up to `top`. `onStep` gets the position of a click. */
+  constructor(layout, pool, top, height, onStep) {
     Object.assign(this, { layout, pool, height, keys: [] });
     const [start, end] = pool.limits;
     this.plot = Bokeh.Plotting.figure({
       x_range: new Bokeh.Range1d({ start, end, bounds: [start, end], min_interval: 1 }),
-      y_range: offsets,
+      y_range: new Bokeh.Range1d({ start: 0, end: top, bounds: [0, top], min_interval: Math.min(top, 4) }),
       height,
       sizing_mode: "stretch_width",
       tools: "pan,box_zoom,reset",
@@ -63,6 +63,12 @@ class PoolMap {
     this.plot.x_range.change.connect(soon);
     this.plot.y_range.change.connect(soon);
     window.addEventListener("resize", soon);
+  }
+
+  /** Keeps this map's offsets in step with another's. BokehJS cannot share a range between two documents. */
+  follow(other) {
+    const range = other.plot.y_range;
+    range.change.connect(() => this.plot.y_range.setv({ start: range.start, end: range.end }));
   }
 
   add(glyph, data, style) {

@@ -108,6 +108,13 @@ class PlannedModel:
         """`arena` leaves out what these kinds of operator ask for. If there are any, it may be too small."""
         return self._largest.unknown
 
+    def stock_plan(self) -> Plan:
+        """Return the layout that TFLite Micro's own planner gives the model as it was."""
+        baseline = self.search.baseline
+        profile = baseline.builds[0].profile
+        problem = Variant(baseline.model, profile, profile.without_aliasing(), None).problem
+        return baseline.layout.as_plan(labelled(problem, baseline.model))
+
     @property
     def _largest(self) -> Arena:
         return max(self.arenas.values(), key=lambda arena: arena.size)

@@ -114,7 +114,7 @@ class Baseline:
     """
 
     def __init__(self, model: Model, builds: Builds, boundary: Boundary | None = None) -> None:
-        self.boundary = boundary or Boundary()
+        self.model, self.boundary = model, boundary or Boundary()
         if decoded_weights(model):
             builds += tuple(replace(build, decodes_elsewhere=True) for build in builds)
         self.builds, self._stock = builds, []
