@@ -312,3 +312,15 @@ def test_a_capacity_that_is_too_small_names_the_nodes():
 def test_malformed_capacities_are_refused_at_once(capacities):
     with pytest.raises(InvalidInput, match="mem_id"):
         algorithm(capacities=capacities)
+
+
+def test_tensors_are_grouped_by_module_and_born_at_the_step_of_their_operator():
+    problems = []
+    planner = algorithm(solve=lambda problem: problems.append(problem) or solve(problem))
+    config = ExecutorchBackendConfig(memory_planning_pass=MemoryPlanningPass(memory_planning_algo=planner))
+    model = nn.Sequential(nn.Sequential(nn.Tanh()), nn.Sigmoid())
+    to_edge(torch.export.export(model, (torch.ones(4),))).to_executorch(config)
+    producers = [
+        (b.group, problems[-1].step_names.get(b.start, "").split()[-1:]) for b in problems[-1].buffers
+    ]
+    assert producers == [("placeholder", []), ("0/0", ["tanh"]), ("1", ["sigmoid"])]

@@ -51,7 +51,7 @@ def algorithm(
         presets = {mem_id for mem_id in wishes if mem_id is not None}
         graph_module.meta[PRESET_MEM_IDS] = presets
         pools = _pools(memories, presets, alignment, extra_padding)
-        plan = solve(_problem(names, blocks, pools, open_to_all=memories.keys()))
+        plan = solve(_labelled(_problem(names, blocks, pools, open_to_all=memories.keys()), graph_module))
         result = _apply(plan, names, blocks, pools, extra_padding)
         # Without a proof the stock planner may be ahead. But it knows no capacities, and it can put a
         # tensor over a body's result, or over an alias that outlives its base.
@@ -135,6 +135,22 @@ def _problem(
             )
         views.append(View(name, of=names[base], offset=offset, size=size, start=start, stop=stop))
     return Problem(buffers, pools=pools.values(), views=views)
+
+
+def _labelled(problem: Problem, graph_module: GraphModule) -> Problem:
+    """Name each step for its node, which lifetimes count, and group tensors by module or else by operator."""
+    step_names, groups = {}, {}
+    for step, node in enumerate(graph_module.graph.nodes):
+        # A tensor is born at its `alloc` node, so that step is named for the operator that fills it.
+        operator = next(iter(node.users), node) if node.target is memory.alloc else node
+        kind = node.op
+        if kind == "call_function":
+            kind = getattr(operator.target, "__name__", operator.name).partition(".")[0]
+            step_names[step] = f"{step} {kind}" if operator is node else f"{step} alloc for {kind}"
+        scopes = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if path]
+        groups[node.name] = scopes[-1].replace(".", "/") if scopes else kind
+    by_row = [groups.get(name.partition("[")[0]) for name in problem.names]
+    return problem.replace(groups=by_row, step_names=step_names)
 
 
 def _apply(
