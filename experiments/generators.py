@@ -53,11 +53,11 @@ def random_lifetimes(buffers: int, seed: int = 0) -> Trace:
     return Trace(start, start + rng.integers(1, 40, buffers), 64 * rng.integers(1, 1025, buffers))
 
 
-def heavy_tailed(buffers: int, seed: int = 0) -> Trace:
+def heavy_tailed(buffers: int, seed: int = 0, shape: float = 0.7, scale: float = 4) -> Trace:
     """Most buffers die within a few steps and a few live for most of the program, as in large graphs."""
     rng = np.random.default_rng(seed)
     start = rng.integers(0, buffers, buffers)
-    lifetime = np.minimum(1 + 4 * rng.pareto(0.7, buffers), buffers).astype(np.int64)
+    lifetime = np.minimum(1 + scale * rng.pareto(shape, buffers), buffers).astype(np.int64)
     size = np.ceil(rng.lognormal(9, 1.2, buffers)).astype(np.int64)
     return Trace(start, np.minimum(start + lifetime, buffers), size)
 
@@ -233,6 +233,7 @@ GENERATORS: dict[str, Callable[[int, int], Trace]] = {
     "training_step": training_step,
     "random": random_lifetimes,
     "heavy_tailed": heavy_tailed,
+    "short_lived": partial(heavy_tailed, shape=1.2, scale=10),
     "perfect": perfect_packing,
     "perfect_holed": partial(perfect_packing, removed=0.1),
     "sliced": sliced_packing,

@@ -55,14 +55,18 @@ def _run_ours(
     pools: list[dict[str, Any]] | None = None,
     **options: Any,
 ) -> dict[str, Any]:
+    began = 0.0
+
     def solve() -> mp.Plan:
+        nonlocal began
+        began = time.process_time()
         problem = SCENARIOS[scenario](trace, np.random.default_rng(seed))
         if pools:
             problem = problem.replace(pools=[mp.Pool(**pool) for pool in pools])
         return mp.solve(problem, method, **options)
 
     outcome, seconds = timed_warm(partial(outcome_of, solve))
-    return _describe(outcome) | {"seconds": seconds}
+    return _describe(outcome) | {"seconds": seconds, "cpu_seconds": time.process_time() - began}
 
 
 def _describe(outcome: mp.Plan | Exception) -> dict[str, Any]:
@@ -77,7 +81,7 @@ def _run_peer(trace: Trace, planner: str, time_limit: float = 3) -> dict[str, An
     import omnimalloc
     from omnimalloc.allocators.supermalloc import SupermallocAllocator
 
-    started = time.perf_counter()
+    started, began = time.perf_counter(), time.process_time()
     rows = enumerate(zip(trace.size.tolist(), trace.start.tolist(), trace.stop.tolist(), strict=True))
     allocations = tuple(omnimalloc.Allocation(row, *buffer) for row, buffer in rows)
     built = time.perf_counter()
@@ -89,5 +93,6 @@ def _run_peer(trace: Trace, planner: str, time_limit: float = 3) -> dict[str, An
     allocated = time.perf_counter()
     omnimalloc.validate_allocation(placed)
     times = {"seconds": time.perf_counter() - started, "allocator_seconds": allocated - built}
+    times["cpu_seconds"] = time.process_time() - began
     size = max(allocation.height for allocation in placed)
     return {"size": size, "status": "optimal" if proved or size == trace.load() else "feasible"} | times
