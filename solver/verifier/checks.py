@@ -238,8 +238,7 @@ def _held_rectangles(problem: Problem, plan: Plan, members: Bools, statement: St
         counts = members[owner] & (lo < hi) & (start < stop) & ~covered
         more = owner, plan.offsets[owner] + lo, plan.offsets[owner] + hi, start, stop
         table = [np.concatenate([a, b[counts]]) for a, b in zip(table, more, strict=True)]
-    order = table[1].argsort()
-    return Rectangles(*(column[order] for column in table))
+    return Rectangles(*table)
 
 
 def _check_cost_and_bounds(plan: Plan, cost: int) -> None:

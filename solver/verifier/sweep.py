@@ -2,8 +2,10 @@
 
 This is a plane sweep over the steps (Bentley and Wood, 1980). The live rectangles are kept in an
 interval tree augmented with maximum ends (Cormen et al., Introduction to Algorithms, "Interval trees").
+Time is swept in pieces, each with a tree of its own that is small enough to stay in the cache.
 """
 
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -12,9 +14,11 @@ import numpy as np
 from memplan.heuristics.arrays import NONE, Ints
 from memplan.heuristics.jit import inline_kernel, kernel
 
+_BIRTHS_PER_PIECE = 2_000
+
 
 class Rectangles(NamedTuple):
-    """This table has one row per rectangle, in ascending order of `lo`."""
+    """This table has one row per rectangle."""
 
     owner: Ints
     lo: Ints  # offsets in the pool
@@ -29,10 +33,30 @@ def first_collision(rectangles: Rectangles, excused: Ints, owners: int) -> tuple
     Each column of `excused` is a pair of owners, and `owners` is their total number.
     """
     keys = np.sort(np.minimum(*excused) * owners + np.maximum(*excused)) if excused.size else excused.ravel()
-    births, deaths = rectangles.start.argsort(), rectangles.stop.argsort()
-    leaves = 1 << (len(births) - 1).bit_length()
-    found = _sweep(rectangles, births, deaths, np.zeros(2 * leaves, np.int64), keys, owners)
-    return None if found[0] == NONE else found
+    for rows in _pieces(rectangles):
+        by_offset = rectangles.lo[rows].argsort()
+        rows, births = rows[by_offset], np.empty_like(rows)
+        births[by_offset] = np.arange(len(rows))
+        piece = Rectangles(*(column[rows] for column in rectangles))
+        max_end = np.zeros(2 << (len(rows) - 1).bit_length(), np.int64)
+        a, b = _sweep(piece, births, piece.stop.argsort(), max_end, keys, owners)
+        if a != NONE:
+            return int(rows[a]), int(rows[b])
+    return None
+
+
+def _pieces(rectangles: Rectangles) -> Iterator[Ints]:
+    """Yield the rows that are live in each piece of time, in order of `start`.
+
+    A piece has more births than it takes over from the last, so together they have O(n) rows.
+    """
+    unborn = rectangles.start.argsort()
+    rows = unborn[:0]
+    while len(unborn):
+        live = rows[rectangles.stop[rows] > rectangles.start[unborn[0]]]
+        count = max(_BIRTHS_PER_PIECE, 4 * len(live))
+        rows, unborn = np.concatenate([live, unborn[:count]]), unborn[count:]
+        yield rows
 
 
 @cache
@@ -47,8 +71,9 @@ def _sweep(
 ) -> tuple[int, int]:
     """Visit the rectangles in order of `start`, and compare each with the live ones that share its bytes.
 
-    `max_end` is a binary tree, laid out like a heap, with one leaf per rectangle. Each node holds the
-    greatest `hi` of the live rectangles below it, or 0. `excused` holds one sorted key per pair of owners.
+    The rectangles are in ascending order of `lo`, and `max_end` is a binary tree over them, laid out like a
+    heap. Each node holds the greatest `hi` of the live rectangles below it, or 0. `excused` holds one sorted
+    key per pair of owners.
     """
     dead = 0
     for born in births:
