@@ -12,7 +12,7 @@ from memplan.formats import json as json_format
 from memplan.formats import move_plans
 from memplan.formats.csv import format as csv_format
 from memplan.formats.csv.format import Ends
-from memplan.formats.header import c_header
+from memplan.formats.header import C_EXTENSIONS, c_header
 from memplan.solver.model.errors import InvalidInput
 from memplan.solver.model.moves import MovePlan
 from memplan.solver.model.plan import Placement, Plan
@@ -74,13 +74,13 @@ INPUTS = (
     ),
     Input(
         "TFLite",
-        (".tflite",),
+        (".tflite", *C_EXTENSIONS),
         "memplan.runtimes.tflite",
         options=("device", "kernels", "keep", "tie"),
         may_hold_plan=True,
         adapter="tflite",
         adapter_options=("no_reorder", "reuse_io", "verify"),
-        outputs=(".tflite",),
+        outputs=(".tflite", ".cc", ".cpp"),
     ),
 )
 PLAN_FORMATS = {".json": json_format.format_plan, ".csv": csv_format.format_plan}
@@ -89,6 +89,11 @@ _PROBLEM_FORMATS = {".json": json_format.format_problem, ".csv": csv_format.form
 
 def input_extensions() -> list[str]:
     return list(dict.fromkeys(suffix for kind in INPUTS for suffix in kind.extensions))
+
+
+def data_extensions() -> list[str]:
+    """Return the extensions that always mean an input. A C file only sometimes holds a model."""
+    return [suffix for suffix in input_extensions() if suffix not in C_EXTENSIONS]
 
 
 def identify(path: Path) -> Input:
@@ -115,6 +120,7 @@ def read(
     """Read a problem from a `.csv`, `.json`, `.ir`, `.onnx` or `.tflite` file, taking a program as given.
 
     A PyTorch memory snapshot (`.pickle`) or profiler trace (`.json`) is read as its allocations.
+    A C or C++ file is read as the TFLite model in its array.
 
     `ends` says whether a CSV file's ends are inclusive, `dims` fixes an ONNX model's symbolic
     dimensions, and `device` and `kernels` say what will run a TFLite model. `alignment` is that of the

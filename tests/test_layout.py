@@ -29,7 +29,7 @@ LAYERS = {
     ),
     "memplan.runtimes.tflite": (
         "file kernels arena lowering labels self_copies capacity loading host placement rewrites "
-        "checking planning summary trade_off example"
+        "checking firmware planning summary trade_off example"
     ),
 }
 

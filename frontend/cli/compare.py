@@ -16,7 +16,7 @@ from memplan.cli.terminal import complain, show, showing_progress
 from memplan.common.files import write_files
 from memplan.comparison import Comparison, Method, compare
 from memplan.formats.csv.table import format_table
-from memplan.inputs import input_extensions, output_extension
+from memplan.inputs import data_extensions, output_extension
 from memplan.solver.model.errors import InvalidInput
 from memplan.solver.model.problem import Problem
 
@@ -68,7 +68,7 @@ def _problems_in(paths: Sequence[Path], read: Callable[[Path], Problem]) -> Iter
             continue
         found = 0
         for file in sorted(path.iterdir()):
-            if file.suffix.lower() in input_extensions() and not file.name.startswith("."):
+            if file.suffix.lower() in data_extensions() and not file.name.startswith("."):
                 try:
                     yield file, read(file)
                     found += 1

@@ -27,7 +27,7 @@ def whole(_: type, tokens: Sequence[Token]) -> int:
 @dataclass(frozen=True, kw_only=True)
 class Outputs:
     output: Annotated[OutputFile, Parameter(alias="-o")] = None
-    """Write the plan as .json or .csv, or the planned model as .tflite."""
+    """Write the plan as .json or .csv, or the planned model as .tflite, or as .cc with a header."""
     plot: OutputFile = None
     """Draw the plan as .png, .svg or .pdf."""
     steps: Annotated[str | None, Parameter(metavar="FIRST:STOP")] = None

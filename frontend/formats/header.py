@@ -11,6 +11,8 @@ from memplan.formats.transfers import transfer_tables
 from memplan.solver.model.moves import MovePlan
 from memplan.solver.model.plan import Plan
 
+C_EXTENSIONS = (".cc", ".cpp", ".c", ".h", ".hpp")
+
 _WITHOUT_MOVES = "A buffer lives at OFFSET in the pool whose ID is its POOL."
 _WITH_MOVES = "The tables at the end say where each buffer is, and when to copy it."
 
@@ -24,9 +26,7 @@ def c_header(plan: Plan | MovePlan, *, prefix: str = "memplan") -> str:
     from memplan.solver.verifier.checks import verify
 
     verify(plan.problem, plan)
-    prefix = _identifier(prefix).upper()
-    if not prefix[0].isalpha():
-        prefix = f"MEMPLAN_{prefix}"
+    prefix = macro_prefix(prefix)
     pools, names = plan.problem.pools, plan.problem.names if isinstance(plan, MovePlan) else list(plan)
     wanted = [*(pool.name.upper() for pool in pools), *names]
     stems = [f"{prefix}_{stem}" for stem in _unique_identifiers(wanted)]
@@ -44,18 +44,24 @@ def c_header(plan: Plan | MovePlan, *, prefix: str = "memplan") -> str:
     for index, pool in enumerate(pools):
         values = {"ID": index, "SIZE": plan.pool_sizes[pool.name], "ALIGNMENT": alignments[pool.name]}
         base = {"BASE": f"{pool.base:#x}"} if pool.base else {}
-        lines.append(_macros(f"pool {_quoted(pool.name)}", pool_stems[pool.name], **values, **base))
+        lines.append(_macros(f"pool {quoted(pool.name)}", pool_stems[pool.name], **values, **base))
     stem_of = dict(zip(names, stems[len(pools) :], strict=True))
     if isinstance(plan, MovePlan):
         for row, (name, size) in enumerate(zip(names, plan.problem.size.tolist(), strict=True)):
-            lines.append(_macros(_quoted(name), stem_of[name], ID=row, SIZE=size))
+            lines.append(_macros(quoted(name), stem_of[name], ID=row, SIZE=size))
         lines.append(transfer_tables(plan, prefix, pool_stems, stem_of))
     else:
         for name, home, offset, size in entries(plan):
             lines.append(
-                _macros(_quoted(name), stem_of[name], POOL=f"{pool_stems[home]}_ID", OFFSET=offset, SIZE=size)
+                _macros(quoted(name), stem_of[name], POOL=f"{pool_stems[home]}_ID", OFFSET=offset, SIZE=size)
             )
     return "\n".join([*lines, "", f"#endif /* {guard} */", ""])
+
+
+def macro_prefix(name: str) -> str:
+    """Turn any name into the start of a macro's name."""
+    prefix = _identifier(name).upper()
+    return prefix if prefix[0].isalpha() else f"MEMPLAN_{prefix}"
 
 
 def _macros(comment: str, stem: str, **values: int | str) -> str:
@@ -63,7 +69,7 @@ def _macros(comment: str, stem: str, **values: int | str) -> str:
     return f"\n/* {comment} */" + "".join(f"\n#define {stem}_{key} {value}" for key, value in values.items())
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     """A JSON string with nothing in it that could end a comment or form a trigraph."""
     return json.dumps(name).replace("*", r"\u002a").replace("?", r"\u003f")
 

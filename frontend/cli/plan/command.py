@@ -13,7 +13,7 @@ from memplan.cli.terminal import show, show_summary
 from memplan.common.files import is_stream, write_files
 from memplan.common.text import counted, format_seconds
 from memplan.formats.header import c_header
-from memplan.inputs import PLAN_FORMATS, format_plan, input_extensions, output_extension
+from memplan.inputs import PLAN_FORMATS, data_extensions, format_plan, output_extension
 from memplan.reports.subject import Subject, of_plan
 from memplan.reports.summary import proof_rows, size_rows, title
 from memplan.solver.assignment.replanning import homes_of
@@ -69,7 +69,7 @@ def _check_destinations(request: Request) -> None:
     suffix = request.input.suffix.lower()
     if emit and emit.suffix.lower() != suffix and (emit.suffix or not is_stream(emit)):
         raise InvalidInput(f"{emit}: --emit keeps the input's format. Give a name that ends in {suffix}.")
-    if header and header.suffix.lower() in input_extensions():
+    if header and header.suffix.lower() in data_extensions():
         raise InvalidInput(f"{header}: --header writes C. Give a name such as plan.h, or use -o.")
     check_outputs(
         {
@@ -87,7 +87,7 @@ def _files(outputs: Outputs, outcome: Outcome) -> dict[Path, bytes | str]:
     plan, files = outcome.plan, dict(outcome.files)
     if outputs.output and outputs.output not in files:
         files[outputs.output] = format_plan(plan, outputs.output)
-    if outputs.header:
+    if outputs.header and outputs.header not in files:
         files[outputs.header] = c_header(plan, prefix=outputs.header.stem)
     if outputs.plot:
         steps = outputs.step_range

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from memplan.cli.options import Memory, Reading
+from memplan.cli.plan.firmware import check_firmware_header, header_file, model_files
 from memplan.cli.plan.request import Outcome, Request
 from memplan.reports.models import of_model
 from memplan.runtimes import tflite
@@ -34,6 +35,7 @@ def plan(request: Request) -> Outcome:
         )
     # The capacity limits the whole arena, so it must not reach the problem's pool, which is only the head.
     capacity, request.memory = _capacity(request.memory), replace(request.memory, capacity=())
+    check_firmware_header(request)
     # Only someone who receives the reordered model can use a plan for it.
     plan_within = partial(_plan_model, request, reorder=writes_model and not rewriting.no_reorder)
     try:
@@ -51,7 +53,7 @@ def plan(request: Request) -> Outcome:
         rows["Reordering"] = "not tried: it needs -o FILE.tflite"
     if rewriting.verify:
         rows |= summary.verification_rows(tflite.verify_model(request.input, planned.data))
-    files = {output: planned.data} if output else {}
+    files = model_files(request, planned)
     return Outcome(
         planned.plan,
         headline=summary.headline_rows(planned, capacity),
@@ -105,7 +107,8 @@ def _plan_as_given(request: Request, capacity: int | None) -> Outcome:
         require_fit(arenas, capacity, lambda _: solved.lower_bound)
     rows = summary.head_rows(solved.peak, stock_head, reading.device) | summary.tail_rows(arenas)
     rows |= summary.profile_rows(builds[0].profile.name)
-    return Outcome(solved, headline=summary.arena_rows(arenas, stock, capacity), rows=rows)
+    files = header_file(request, request.input, solved, head=solved.peak)
+    return Outcome(solved, headline=summary.arena_rows(arenas, stock, capacity), rows=rows, files=files)
 
 
 def check(path: Path, reading: Reading, memory: Memory) -> dict[str, str]:

@@ -56,7 +56,8 @@ def require_fit(
         reason += f" Try {advice}."
     if arena.floor > capacity or replace(arena, head=least_head(device)).size > capacity:
         raise Infeasible(ArenaTooLarge(buffers=(), sufficient={"workspace": arena.size}, reason=reason))
-    raise Undecided(f"{reason} A smaller plan may exist: try another seed, or more effort.")
+    remedy = "one for that device alone" if len(arenas) > 1 else "another seed, or more effort"
+    raise Undecided(f"{reason} A smaller plan may exist: try {remedy}.")
 
 
 def _largest(arenas: Mapping[str, Arena]) -> tuple[str, Arena]:

@@ -6,19 +6,25 @@ from pathlib import Path
 from typing import TypeAlias
 
 from memplan.common.files import in_file, read_bytes
+from memplan.formats.header import C_EXTENSIONS
 from memplan.runtimes.tflite.arena.builds import Builds, Kernels, builds_for
+from memplan.runtimes.tflite.file.c_array import read_array
 from memplan.runtimes.tflite.file.flatbuffer import MAX_FILE_BYTES
 from memplan.runtimes.tflite.file.model import Model, parse_model
 from memplan.runtimes.tflite.kernels.profile import check_operator_names
 from memplan.solver.model.errors import InvalidInput
 
 Source: TypeAlias = str | Path | bytes
-"""A path, or the content of a file."""
+"""The path of a .tflite file or of a C array, or the content of a .tflite file."""
+
+
+def _read_model(path: Path) -> bytes:
+    return read_array(path) if path.suffix.lower() in C_EXTENSIONS else read_bytes(path, limit=MAX_FILE_BYTES)
 
 
 @contextmanager
 def open_model(source: Source) -> Iterator[Model]:
-    data = source if isinstance(source, bytes) else read_bytes(Path(source), limit=MAX_FILE_BYTES)
+    data = source if isinstance(source, bytes) else _read_model(Path(source))
     with in_file("The model given as bytes" if isinstance(source, bytes) else source):
         model = parse_model(data)
         if any(operator.kind == "ethos-u" for operator in model.operators):

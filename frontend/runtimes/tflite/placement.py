@@ -16,6 +16,7 @@ from memplan.runtimes.tflite.file.model import Model, aligned
 from memplan.runtimes.tflite.file.offline_plan import Offsets
 from memplan.runtimes.tflite.kernels.profile import Profile
 from memplan.runtimes.tflite.lowering import to_problem, to_program
+from memplan.solver.model.buffers import Buffer
 from memplan.solver.model.errors import Infeasible, Undecided
 from memplan.solver.model.plan import Plan, Status
 from memplan.solver.model.problem import Problem
@@ -95,12 +96,12 @@ def _proposals(variant: Variant, baseline: Baseline, solve: Solve, solved: Plan)
     yield solved
     if solved.peak >= baseline.layout.head and not baseline.boundary:
         return
-    for problem in _fallback_problems(variant, baseline):
+    for problem in _fallback_problems(variant, baseline, solved.peak):
         with suppress(Infeasible, Undecided):
             yield solve(problem)
 
 
-def _fallback_problems(variant: Variant, baseline: Baseline) -> Iterator[Problem]:
+def _fallback_problems(variant: Variant, baseline: Baseline, head: int) -> Iterator[Problem]:
     """Yield problems that rule out one way or another in which the runtime spoils a plan."""
     # A problem cannot say "share bytes as stock does, or not at all", so each half is tried by itself.
     shared = list(variant.io.shared) if variant.io else []
@@ -120,7 +121,10 @@ def _fallback_problems(variant: Variant, baseline: Baseline) -> Iterator[Problem
         sizes = merged.size.copy()
         sizes[decoded] = 0
         yield kept_apart(merged.replace(size=sizes), shared)
-    # Other builds ask for other scratch buffers. Holes for one of them may be enough, or else for all.
+    # Other builds ask for other scratch buffers. Large ones may go above the plan, if it is low enough there.
+    if ceilings := _ceilings(variant, baseline, head):
+        yield kept_apart(merged.replace(buffers=[*merged.buffers, *ceilings]), shared)
+    # Otherwise they need holes. Those for one build may be enough, or else those for all.
     others = [build.profile for build in baseline.builds[1:] if not build.decodes_elsewhere]
     tried = [merged.size.tolist()]
     for profiles in (*([other] for other in others), others):
@@ -128,6 +132,21 @@ def _fallback_problems(variant: Variant, baseline: Baseline) -> Iterator[Problem
         if roomy.size.tolist() not in tried:
             tried.append(roomy.size.tolist())
             yield kept_apart(roomy, shared)
+
+
+def _ceilings(variant: Variant, baseline: Baseline, head: int) -> list[Buffer]:
+    """Return pinned buffers that fill the top of `head` wherever another build's scratch needs that room.
+
+    That scratch then fits between the tensors and the build's stock head.
+    """
+    tensors, lowest = {tensor.name for tensor in variant.model.tensors}, dict[tuple[int, int], int]()
+    for build, stock_head in zip(baseline.builds[1:], baseline.heads[1:], strict=True):
+        problem = variant.with_room_for([build.profile])
+        columns = problem.columns.start.tolist(), problem.columns.stop.tolist(), problem.size.tolist()
+        for name, start, stop, size in zip(problem.names, *columns, strict=True):
+            if name not in tensors and 0 <= stock_head - size < lowest.get((start, stop), head):
+                lowest[start, stop] = stock_head - size
+    return [Buffer(f"ceiling#{steps}", head - top, *steps, offset=top) for steps, top in lowest.items()]
 
 
 def with_intact_inputs_on_top(variant: Variant, plan: Plan) -> Offsets:

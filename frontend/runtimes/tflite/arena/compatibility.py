@@ -123,6 +123,7 @@ class Baseline:
             io = IoRules.observe(model, build.profile, layout).with_ties(self.boundary.ties)
             self._stock.append(_Stock(build, layout, build.arena(model, layout.head).size, io))
         self.layout, self.own_io = self._stock[0].layout, self._stock[0].io
+        self.heads = [stock.layout.head for stock in self._stock]
         self.io = IoRules.of_all([stock.io for stock in self._stock])
 
     def improved_layout(self, model: Model, offsets: Offsets, *, reuse_io: bool) -> Layout | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from memplan.runtimes.tflite.kernels import cmsis_nn
+from memplan.runtimes.tflite.kernels import cmsis_nn, esp_nn
 from memplan.runtimes.tflite.kernels.library import Library
 from memplan.solver.model.errors import InvalidInput
 
@@ -26,6 +26,8 @@ DEVICES = {
         Device("cortex-m33", cmsis_nn.DSP),
         Device("cortex-m55", cmsis_nn.HELIUM),
         Device("cortex-m85", cmsis_nn.HELIUM),
+        Device("esp32", esp_nn.ESP32, is_arm=False),
+        Device("esp32-s3", esp_nn.ESP32_S3, is_arm=False),
     )
 }
 LIBRARIES = {device.library.name: device.library for device in DEVICES.values()}

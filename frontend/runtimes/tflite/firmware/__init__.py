@@ -1,0 +1,1 @@
+"""Writes the C++ files that firmware builds with: see docs/firmware.md."""
