@@ -1,7 +1,6 @@
 """Makes the interactive report: one HTML file with its data, its script and BokehJS inside."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from html import escape
 from importlib.resources import files
@@ -19,6 +18,7 @@ from memplan.reports.page_data import page_data
 from memplan.reports.subject import Subject
 from memplan.reports.summary import title as counted_title
 from memplan.solver.model.errors import Infeasible, InvalidInput, Undecided
+from memplan.solver.model.moves import MovePlan
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
 from memplan.traces.replay import Recording
@@ -48,14 +48,12 @@ class Report:
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{escape(self.html)}"></iframe>'
 
 
-def report(content: "Plan | PlannedModel | Problem | Recording", *, title: str = "Memory plan") -> Report:
-    """Make the interactive report of a plan or a planned TFLite model.
+def report(content: "Plan | MovePlan | PlannedModel | Problem | Recording", *, title: str = "Memory plan") -> Report:
+    """Make the interactive report of a plan, with moves or without, or of a planned TFLite model.
 
     A problem or a PyTorch recording is solved first. If it does not fit, the report shows why.
     """
-    from memplan.solver.solve import solve
-
-    return render(title, _subject_of(content, solve))
+    return render(title, _subject_of(content))
 
 
 def render(name: str, subject: Subject) -> Report:
@@ -64,7 +62,10 @@ def render(name: str, subject: Subject) -> Report:
             raise InvalidInput(
                 f"{count:,} buffers are past a report's limit of {MAX_BUFFERS:,}. Draw the plan with --plot."
             )
-    title = counted_title(name, subject.layouts[-1].plan.problem) if subject.layouts else name
+    title = name
+    if subject.layouts:
+        answer = subject.layouts[-1]
+        title = counted_title(name, (answer.with_moves or answer.plan).problem)
     page, bokeh = files("memplan.reports") / "page", files("bokeh") / "server" / "static" / "js"
     html = Template((page / "report.html").read_text("utf-8")).substitute(
         title=escape(printable(title)),
@@ -79,16 +80,20 @@ def render(name: str, subject: Subject) -> Report:
     return Report(html)
 
 
-def _subject_of(content: object, solve: Callable[[Problem], Plan]) -> Subject:
-    if isinstance(content, Plan):
+def _subject_of(content: object) -> Subject:
+    from memplan.solver.moves.solve import solve_moves
+    from memplan.solver.solve import solve
+
+    if isinstance(content, Plan | MovePlan):
         return subjects.of_plan(content)
     if isinstance(content, Recording):
         return subjects.of_recording(content, solve(content.problem))
     if isinstance(content, Problem):
+        solver = solve_moves if content.has_moves else solve
         try:
-            return subjects.of_plan(solve(content))
+            return subjects.of_plan(solver(content))
         except (Infeasible, Undecided) as error:
-            return subjects.of_failure(content, error, solve)
+            return subjects.of_failure(content, error, solver)
     # The runtime's package needs an extra, so it is only looked at if the caller has loaded it.
     if (tflite := sys.modules.get("memplan.runtimes.tflite")) and isinstance(content, tflite.PlannedModel):
         from memplan.reports.models import of_model

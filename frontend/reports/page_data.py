@@ -119,8 +119,9 @@ def _own_levels(layout: Layout, contents: PoolContents) -> list[Level]:
 
 def _moves(layout: Layout, pool: str, scale: TimeScale) -> Data:
     """List the transfers as this pool sees them, whether it is the scratchpad or the memory behind it."""
-    ends = [(move, move.offset) for move in layout.moves if move.pool == pool and move.offset is not None]
-    ends += [(move, move.backing_offset) for move in layout.moves if move.backing == pool]
+    moves = layout.with_moves.moves if layout.with_moves else ()
+    ends = [(move, move.offset) for move in moves if move.pool == pool and move.offset is not None]
+    ends += [(move, move.backing_offset) for move in moves if move.backing == pool]
     return {
         "x": _positions(scale, np.array([move.step for move, _ in ends], np.int64)),
         "y": [offset + move.size / 2 for move, offset in ends],

@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from memplan.common.text import counted
 from memplan.reports.summary import proof_rows, size_rows
 from memplan.solver.model.errors import Infeasible, Overload, Undecided
-from memplan.solver.model.moves import Move
+from memplan.solver.model.moves import MovePlan
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
 from memplan.solver.model.units import short_bytes
@@ -53,7 +54,8 @@ class Layout:
     """These offsets, above an arena's head, are taken by something that is not planned."""
     spans: Sequence[Region] = ()
     """These steps are singled out."""
-    moves: Sequence[Move] = ()
+    with_moves: MovePlan | None = None
+    """If this is given, the buffers of `plan` are its segments."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,18 @@ def capacity_tiles(problem: Problem, sizes: Mapping[str, int]) -> list[Tile]:
     ]
 
 
-def of_plan(plan: Plan) -> Subject:
+def layout_of(plan: Plan | MovePlan) -> Layout:
+    """A layout has one place for each buffer, so each segment of a plan with moves becomes a buffer."""
+    if isinstance(plan, Plan):
+        return Layout(plan)
+    from memplan.solver.moves.places import as_plan
+
+    return Layout(as_plan(plan), with_moves=plan)
+
+
+def of_plan(plan: Plan | MovePlan) -> Subject:
+    if isinstance(plan, MovePlan):
+        return _of_moves(plan)
     tiles = [bytes_tile("Size", plan.peak)]
     proof = proof_rows(plan) if plan.lower_bound or plan.status == "optimal" else {}
     if proof:
@@ -96,6 +109,17 @@ def of_plan(plan: Plan) -> Subject:
     if proof:
         tiles.append(status_tile(plan.status, f"{proof['Gap']} over the bound"))
     return Subject(tiles, [Layout(plan)], facts=size_rows(plan) | proof)
+
+
+def _of_moves(plan: MovePlan) -> Subject:
+    proof = proof_rows(plan)
+    tiles = [
+        bytes_tile("Traffic", plan.traffic, counted(len(plan.moves), "move")),
+        bytes_tile("Lower bound of the traffic", plan.traffic_bound),
+        *capacity_tiles(plan.problem, plan.pool_sizes),
+        status_tile(plan.status, f"{proof['Gap']} over the bound"),
+    ]
+    return Subject(tiles, [layout_of(plan)], facts=size_rows(plan) | proof)
 
 
 def of_recording(recording: "Recording", plan: Plan) -> Subject:
@@ -109,20 +133,25 @@ def of_recording(recording: "Recording", plan: Plan) -> Subject:
     )
 
 
-def of_failure(problem: Problem, error: Infeasible | Undecided, solve: Callable[[Problem], Plan]) -> Subject:
+def of_failure(
+    problem: Problem, error: Infeasible | Undecided, solve: Callable[[Problem], Plan | MovePlan]
+) -> Subject:
     """Describe a problem that has no plan. If more capacity would help, `solve` finds the plan to draw."""
     why = error.explanation if isinstance(error, Infeasible) else None
     tiles = [Tile("Status", "does not fit", "proved" if why else "no plan was found", "bad")]
     if isinstance(why, Overload):
         tiles += [bytes_tile("Needed", why.needed), bytes_tile("Over by", why.over)._replace(tone="bad")]
     tiles += capacity_tiles(problem, {})
-    nearest = error.nearest if isinstance(error, Undecided) else None
+    nearest: Plan | MovePlan | None = error.nearest if isinstance(error, Undecided) else None
     if why and why.sufficient:
         with suppress(Infeasible):
             try:
                 nearest = solve(problem.with_capacities(why.sufficient))
             except Undecided as undecided:
                 nearest = undecided.nearest
+    if nearest is None:
+        return Subject(tiles, [], str(error))
     # This plan breaks the capacities, which is the very thing to show. It never leaves the report.
-    layouts = [Layout(replace(nearest, problem=problem, lower_bound=0))] if nearest else []
-    return Subject(tiles, layouts, str(error))
+    layout = layout_of(nearest)
+    stated = layout.plan.problem.with_capacities({pool.name: pool.capacity for pool in problem.pools})
+    return Subject(tiles, [replace(layout, plan=replace(layout.plan, problem=stated, lower_bound=0))], str(error))

@@ -101,7 +101,7 @@ def test_it_opens_on_the_answer(page, show):
     expect(page.locator("#tiles .detail")).to_have_text(
         ["10,000 bytes", "10,000 bytes", "12,000 bytes, 83% full", "proved"]
     )
-    expect(page.locator(".live h3")).to_have_text("The peak: step 1 (1 SPLIT)")
+    expect(page.locator(".live h3")).to_have_text("The peak: step 1 (SPLIT)")
     expect(page.locator(".live li")).to_have_text(["block5.859 KiB60.0%", "stem3.906 KiB40.0%"])
 
 
@@ -116,7 +116,7 @@ def test_hover_describes_the_buffer(page, show):
 def test_a_click_on_a_step_lists_what_is_live(page, show):
     show(PLAN)
     page.mouse.click(*point_at(page, 2.9, 2000))
-    expect(page.locator(".live h3")).to_have_text("At step 2 (2 ADD)")
+    expect(page.locator(".live h3")).to_have_text("At step 2 (ADD)")
     expect(page.locator(".live p")).to_have_text("6,500 bytes (6.348 KiB) in 3 buffers")
     expect(listed(page)).to_have_text(["left", "right", "logits"])
     page.locator(".live li button", has_text="head").click()
@@ -203,7 +203,7 @@ def test_the_command_reports_an_overload(page, show, tmp_path):
         ["proved", "10,000 bytes", "1,000 bytes", "9,000 bytes"]
     )
     expect(page.locator(".key").first).to_contain_text("over the capacity")
-    expect(page.locator(".live h3")).to_have_text("The peak: step 1 (1 SPLIT)")
+    expect(page.locator(".live h3")).to_have_text("The peak: step 1 (SPLIT)")
 
 
 def test_a_problem_that_no_capacity_helps_shows_only_why(page, show):
@@ -224,7 +224,7 @@ def test_a_notebook_shows_it_in_a_frame_that_fits_a_narrow_window(page, tmp_path
     page.set_viewport_size({"width": 400, "height": 900})
     page.goto((tmp_path / "notebook.html").as_uri())
     body = page.frame_locator("iframe").locator("body[data-ready]")
-    expect(body.locator(".live h3")).to_have_text("The peak: step 1 (1 SPLIT)")
+    expect(body.locator(".live h3")).to_have_text("The peak: step 1 (SPLIT)")
     assert body.evaluate("(body) => body.scrollWidth <= innerWidth")
 
 

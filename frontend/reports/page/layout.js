@@ -13,7 +13,7 @@ class Layout {
   }
 
   describeStep(x) {
-    const step = this.stepAt(x), name = this.stepNames[step];
+    const step = this.stepAt(x), name = this.stepNames[step]?.replace(new RegExp(`^${step} `), ""); // Say the number once.
     return `step ${exact(step)}` + (name ? ` (${shortened(name, 48)})` : "");
   }
 
@@ -62,13 +62,14 @@ class Layout {
     return held;
   }
 
-  /** Adds up the result of `heldAt` by group, with the largest first. */
-  byGroup(held) {
-    const totals = new Map();
+  /** Adds up the result of `heldAt` by group, with the largest first. A few buffers without groups stay apart. */
+  byGroup(held, few) {
+    const totals = new Map(), staysApart = !this.buffers.statedGroup && held.size <= few;
     for (const [row, bytes] of held) {
-      const group = this.buffers.group[row];
-      const total = totals.get(group) ?? { group, bytes: 0, count: 0 };
-      totals.set(group, { group, bytes: total.bytes + bytes, count: total.count + 1 });
+      const name = staysApart ? this.buffers.name[row] : this.groups.name[this.buffers.group[row]];
+      if (!totals.has(name)) totals.set(name, { name, fill: this.fill(row), bytes: 0, rows: new Set() });
+      totals.get(name).bytes += bytes;
+      totals.get(name).rows.add(row);
     }
     return [...totals.values()].sort((a, b) => b.bytes - a.bytes);
   }

@@ -34,9 +34,8 @@ function applyFilters() {
   }
 }
 
-/** Selects some buffers of a group, or clears the selection if they are selected already. */
-function toggleGroup(layout, group, among, label) {
-  const rows = new Set(among.filter((row) => layout.buffers.group[row] === group));
+/** Selects a set of rows, or clears the selection if they are selected already. */
+function toggle(layout, rows, label) {
   select(selection?.label === label ? null : { layout, label, rows, highlights: true });
 }
 
@@ -53,7 +52,7 @@ function showHeader() {
 
 /** Lists by group what a map's pool holds at position `x`, and returns those buffers as a selection. */
 function showLive(panel, map, x) {
-  const { layout, pool } = map, held = layout.heldAt(pool, x), groups = layout.byGroup(held);
+  const { layout, pool } = map, held = layout.heldAt(pool, x), groups = layout.byGroup(held, report.groupsShown);
   const total = groups.reduce((sum, { bytes }) => sum + bytes, 0), peak = peakOf(pool);
   const when = pool.curve ? layout.describeStep(x) : "", label = when ? `live at ${when}` : `in ${pool.name}`;
   const line = (name, bytes, fill) => [
@@ -62,10 +61,9 @@ function showLive(panel, map, x) {
     element("span", { className: "muted" }, `${(100 * bytes / total).toFixed(1)}%`),
     element("i", { className: "bar", style: `width: ${100 * bytes / total}%; background: ${fill}` }),
   ];
-  const lines = groups.slice(0, report.groupsShown).map(({ group, bytes }) => {
-    const name = layout.groups.name[group];
-    const onclick = () => toggleGroup(layout, group, [...held.keys()], `${shortened(name, 40)}, ${label}`);
-    return element("button", { onclick }, ...line(name, bytes, layout.groups.fill[group]));
+  const lines = groups.slice(0, report.groupsShown).map(({ name, fill, bytes, rows }) => {
+    const onclick = () => toggle(layout, rows, `${shortened(name, 40)}, ${label}`);
+    return element("button", { onclick }, ...line(name, bytes, fill));
   });
   const rest = groups.slice(report.groupsShown), restBytes = rest.reduce((sum, { bytes }) => sum + bytes, 0);
   if (rest.length) lines.push(element("div", {}, ...line(`${exact(rest.length)} more`, restBytes, report.otherFill)));
@@ -88,7 +86,8 @@ function groupKeys({ layout, pool }) {
   const present = [...new Set(pool.boxes.row.map((row) => layout.buffers.group[row]))].sort((a, b) => a - b);
   const named = present.filter((group) => fill[group] !== report.otherFill), others = present.length - named.length;
   const keys = named.map((group) => {
-    const onclick = () => toggleGroup(layout, group, layout.rows, shortened(name[group], 60));
+    const members = () => new Set(layout.rows.filter((row) => layout.buffers.group[row] === group));
+    const onclick = () => toggle(layout, members(), shortened(name[group], 60));
     return element("button", { onclick, title: name[group] }, swatch(fill[group]), shortened(name[group], 40));
   });
   return others ? [...keys, element("span", {}, swatch(report.otherFill), `${exact(others)} more`)] : keys;

@@ -162,7 +162,7 @@ class PoolMap {
     this.curve = this.add("step", { x: [], y: [] }, { x: field("x"), y: field("y"), mode: "after", line_color: INK });
     this.addKey(element("i", { className: "rule" }), "live bytes");
     if (moves.x.length) this.drawMoves(moves);
-    const outline = { line_color: INK, line_alpha: 0.6, line_dash: "dotted" };
+    const outline = { line_color: INK, line_alpha: 0.6, line_dash: "dotted", level: "guide" };
     this.marker = new Bokeh.BoxAnnotation({ fill_color: INK, fill_alpha: 0.06, visible: false, ...outline });
     this.plot.add_layout(this.marker);
   }
