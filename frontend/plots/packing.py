@@ -51,7 +51,7 @@ def plot(plan: Plan, ax: Target = None, *, steps: StepRange = None) -> Figure:
     scale = TimeScale.covering(pools, steps)
     colours = colouring(pools, scale)
     for panel, pool in zip(axes, pools, strict=True):
-        _name_groups(panel, pool, scale, colours)
+        _name_groups(panel, _groups_in_view(pool, scale, colours), colours)
         _draw_pool(panel, pool, scale, frame.ceiling(pool), colours)
     if len(pools) > 1:
         frame.set_caption(axes[0], frame.summary(plan))
@@ -74,8 +74,8 @@ def plot_side_by_side(
     scales = [TimeScale.covering(pools, steps) for pools in sides]
     colours = colourings(sides, scales)
     axes = panels(ax, 12, [frame.panel_height(row, len(rows)) for row in rows], columns=2)
-    for panel, pool in zip(axes[1::2], sides[1], strict=True):
-        _name_groups(panel, pool, scales[1], colours[1])
+    for panel, row in zip(axes[1::2], rows, strict=True):
+        _name_groups(panel, set().union(*map(_groups_in_view, row, scales, colours)), colours[1])
     for column, plan in enumerate((first, second)):
         for panel, row in zip(axes[column::2], rows, strict=True):
             _draw_pool(panel, row[column], scales[column], max(map(frame.ceiling, row)), colours[column])
@@ -84,13 +84,16 @@ def plot_side_by_side(
     return figure_of(axes[0])
 
 
-def _name_groups(ax: Axes, contents: PoolContents, scale: TimeScale, colours: Colouring) -> None:
-    """List the colours that the panel shows."""
+def _groups_in_view(contents: PoolContents, scale: TimeScale, colours: Colouring) -> set[int]:
     boxes = _in_view(contents.boxes, scale) if contents.changes else contents.boxes
-    if not colours.needs_legend or not len(boxes.owner):
+    return set(colours.member_of[boxes.owner].tolist())
+
+
+def _name_groups(ax: Axes, present: set[int], colours: Colouring) -> None:
+    """List the colours of the groups that are `present`."""
+    if not colours.needs_legend or not present:
         return
-    present = np.unique(colours.member_of[boxes.owner]).tolist()
-    named = [group for group in present if colours.fills[group] != OTHER][: side_legend_room(ax) + 1]
+    named = [group for group in sorted(present) if colours.fills[group] != OTHER][: side_legend_room(ax) + 1]
     keys = [Patch(color=colours.fills[group], label=shown(colours.names[group])) for group in named]
     if len(present) > len(named):
         keys.append(Patch(color=OTHER, label=f"{len(present) - len(named):,} more"))

@@ -7,7 +7,7 @@ import numpy as np
 
 from memplan.heuristics.arrays import Floats, Ints
 from memplan.reports.geometry import PoolContents, TimeScale
-from memplan.solver.model.labels import GROUPS_SHOWN, grouped
+from memplan.solver.model.labels import GROUPS_SHOWN, grouped_by, labels_of, numbered
 
 # Paul Tol's light scheme, which stays distinct under colour blindness, and a violet.
 FILLS = "#77AADD", "#EEDD88", "#44BB99", "#EE8866", "#99DDFF", "#BBCC33", "#FFAABB", "#AA99DD", "#AAAA00"
@@ -29,35 +29,31 @@ class Colouring:
     def fill_of(self, row: int) -> str:
         return self.fills[int(self.member_of[row])]
 
-    def matching(self, other: "Colouring") -> "Colouring":
-        """Recolour the groups as those of the same names are in `other`."""
-        known = dict(zip(other.names, other.fills, strict=True))
-        fills = [known.get(name, OTHER) for name in self.names]
-        return Colouring(self.names, self.member_of, fills, self.needs_legend)
-
 
 def colouring(pools: Sequence[PoolContents], scale: TimeScale) -> Colouring:
     """Colour the groups that matter most on this scale. A few buffers without groups get a colour each."""
-    problem = pools[0].plan.problem
-    rows = np.arange(len(problem))
-    if not problem.columns.groups and len(problem) <= _FEW_BUFFERS:
-        return Colouring(problem.names, rows, [FILLS[row % len(FILLS)] for row in rows], needs_legend=False)
-    weight = np.sum([_prominence(pool, scale) for pool in pools], axis=0)
-    names, member_of = grouped(problem.columns, rows, weight)
-    fills = [*FILLS[:GROUPS_SHOWN], *[OTHER] * (len(names) - GROUPS_SHOWN)][: len(names)]
-    return Colouring(names, member_of, fills, needs_legend=True)
+    return colourings([pools], [scale])[0]
 
 
 def colourings(plans: Sequence[Sequence[PoolContents]], scales: Sequence[TimeScale]) -> list[Colouring]:
-    """Colour several plans, given as their pools, so that a group looks as it does in the last one."""
-    last = colouring(plans[-1], scales[-1])
-    names, groups = (problem := plans[-1][0].plan.problem).names, problem.columns.groups
-    return [
-        last
-        if (pools[0].plan.problem.names, pools[0].plan.problem.columns.groups) == (names, groups)
-        else colouring(pools, scale).matching(last)
-        for pools, scale in zip(plans, scales, strict=True)
-    ]
+    """Colour several plans, given as their pools, with one set of groups that accounts for every peak."""
+    problems = [pools[0].plan.problem for pools in plans]
+    labels = [label for problem in problems for label in labels_of(problem.columns, np.arange(len(problem)))]
+    has_groups = any(problem.columns.groups for problem in problems)
+    needs_legend = has_groups or max(map(len, problems)) > _FEW_BUFFERS
+    if needs_legend:
+        sizes = None if has_groups else np.concatenate([problem.size for problem in problems])
+        weights = [
+            np.sum([_prominence(pool, scale) for pool in pools], axis=0)
+            for pools, scale in zip(plans, scales, strict=True)
+        ]
+        names, member_of = grouped_by(labels, sizes, np.concatenate(weights))
+        fills = [*FILLS[:GROUPS_SHOWN], *[OTHER] * (len(names) - GROUPS_SHOWN)][: len(names)]
+    else:
+        names, member_of = numbered(labels)
+        fills = [FILLS[group % len(FILLS)] for group in range(len(names))]
+    by_plan = np.split(member_of, np.cumsum([len(problem) for problem in problems[:-1]], dtype=np.int64))
+    return [Colouring(names, members, fills, needs_legend) for members in by_plan]
 
 
 def _prominence(pool: PoolContents, scale: TimeScale) -> Floats:

@@ -48,7 +48,9 @@ class Report:
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{escape(self.html)}"></iframe>'
 
 
-def report(content: "Plan | MovePlan | PlannedModel | Problem | Recording", *, title: str = "Memory plan") -> Report:
+def report(
+    content: "Plan | MovePlan | PlannedModel | Problem | Recording", *, title: str = "Memory plan"
+) -> Report:
     """Make the interactive report of a plan, with moves or without, or of a planned TFLite model.
 
     A problem or a PyTorch recording is solved first. If it does not fit, the report shows why.

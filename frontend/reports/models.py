@@ -19,8 +19,8 @@ def of_model(
     tiles = [
         bytes_tile("Stock arena", stock.size),
         bytes_tile("Planned arena", planned.arena, f"{abs(saved):.1%} {'less' if saved >= 0 else 'more'}"),
-        bytes_tile("Head", planned.head),
-        bytes_tile("Lower bound of the head", plan.lower_bound),
+        bytes_tile("Head", planned.head, f"bound {plan.lower_bound:,}"),
+        bytes_tile("Tail", planned.tail),
     ]
     if capacity is not None:
         tiles.append(bytes_tile("Capacity", capacity))
@@ -44,7 +44,8 @@ def _layout(name: str, plan: Plan, arena: int, tail: int, capacity: int | None) 
     levels = [Level("arena", arena), *([] if capacity is None else [Level("capacity", capacity, "capacity")])]
     return Layout(
         plan,
-        f"{name}: {short_bytes(arena)}",
+        name,
+        short_bytes(arena),
         levels=dict.fromkeys(plan.pool_sizes, levels),
         bands=[Region("tail", arena - tail, arena)],
         spans=_striped_steps(plan),

@@ -48,6 +48,7 @@ def _layout(layout: Layout, pools: Sequence[PoolContents], scale: TimeScale, col
     spans = [(span.label, *_positions(scale, np.array([span.lo, span.hi]))) for span in layout.spans]
     return {
         "caption": layout.caption,
+        "remark": layout.remark,
         "timeline": problem.timeline,
         "steps": None if scale.linear else list(map(str, scale.steps.tolist())),
         "stepNames": {str(step): printable(name) for step, name in problem.step_names.items()},

@@ -1,5 +1,6 @@
 """Defines `Subject`, which is all that a report tells, and makes one for a plan or for a failure."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from memplan.common.text import counted
 from memplan.reports.summary import proof_rows, size_rows
 from memplan.solver.model.errors import Infeasible, Overload, Undecided
+from memplan.solver.model.labels import GROUPS_SHOWN
 from memplan.solver.model.moves import MovePlan
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
@@ -48,6 +50,8 @@ class Layout:
 
     plan: Plan
     caption: str = ""
+    remark: str = ""
+    """This follows the caption."""
     levels: Mapping[str, Sequence[Level]] = field(default_factory=dict)
     """By pool, these come on top of its size, bound and capacity."""
     bands: Sequence[Region] = ()
@@ -93,7 +97,19 @@ def layout_of(plan: Plan | MovePlan) -> Layout:
         return Layout(plan)
     from memplan.solver.moves.places import as_plan
 
-    return Layout(as_plan(plan), with_moves=plan)
+    placed = as_plan(plan)
+    if not plan.problem.columns.groups:
+        placed = replace(placed, problem=placed.problem.replace(groups=_segment_groups(plan)))
+    return Layout(placed, with_moves=plan)
+
+
+def _segment_groups(plan: MovePlan) -> list[str]:
+    """Group the segments by buffer or, if there are too many, by how often their buffer moves."""
+    if len(plan.problem) <= GROUPS_SHOWN:
+        return [segment.buffer for segment in plan.segments]
+    counts = Counter(move.buffer for move in plan.moves)
+    groups = "never moved", "moved once", "moved twice", "moved three times or more"
+    return [groups[min(counts[segment.buffer], len(groups) - 1)] for segment in plan.segments]
 
 
 def of_plan(plan: Plan | MovePlan) -> Subject:
@@ -154,4 +170,6 @@ def of_failure(
     # This plan breaks the capacities, which is the very thing to show. It never leaves the report.
     layout = layout_of(nearest)
     stated = layout.plan.problem.with_capacities({pool.name: pool.capacity for pool in problem.pools})
-    return Subject(tiles, [replace(layout, plan=replace(layout.plan, problem=stated, lower_bound=0))], str(error))
+    return Subject(
+        tiles, [replace(layout, plan=replace(layout.plan, problem=stated, lower_bound=0))], str(error)
+    )

@@ -26,17 +26,24 @@ class Groups(NamedTuple):
 
 
 def grouped(columns: Columns, rows: Ints, weight: Floats) -> Groups:
-    """Group the buffers in `rows` so that the first few groups hold most of their `weight`.
+    """Group the buffers in `rows` so that the first few groups hold most of their `weight`."""
+    return grouped_by(labels_of(columns, rows), None if columns.groups else columns.size[rows], weight)
 
-    This takes the finest grouping that does: the stated groups, or else the names; those without their
-    numbers; ever shorter scopes of those; and, if the problem states no groups, classes of size.
-    """
+
+def labels_of(columns: Columns, rows: Ints) -> list[str]:
+    """Return the stated groups of these buffers or, if the problem states none, their names."""
     if columns.groups:
-        labels = [columns.groups[row] or "no group" for row in rows.tolist()]
-    else:
-        labels = list(map(columns.name, rows.tolist()))
-    best, most = _numbered(labels), -1.0
-    for groups in _ever_coarser(best, None if columns.groups else columns.size[rows]):
+        return [columns.groups[row] or "no group" for row in rows.tolist()]
+    return list(map(columns.name, rows.tolist()))
+
+
+def grouped_by(labels: Sequence[str], sizes: Ints | None, weight: Floats) -> Groups:
+    """Take the finest grouping whose first few groups hold most of the `weight`.
+
+    It tries the labels; those without their numbers; ever shorter scopes of those; and classes of `sizes`.
+    """
+    best, most = numbered(labels), -1.0
+    for groups in _ever_coarser(best, sizes):
         totals = np.bincount(groups.member_of, weight, len(groups.names))
         shown = np.sort(totals)[-GROUPS_SHOWN:].sum()
         # A single group would account for everything, and explain nothing.
@@ -58,18 +65,20 @@ def shortened(name: str, length: int) -> str:
     return name if len(name) <= length else f"{name[: half - 1]}…{name[-half:]}"
 
 
-def _numbered(labels: Sequence[str]) -> Groups:
+def numbered(labels: Sequence[str]) -> Groups:
+    """Make a group of each distinct label, in the order in which they first appear."""
     positions = {label: position for position, label in enumerate(dict.fromkeys(labels))}
     return Groups(list(positions), np.fromiter(map(positions.__getitem__, labels), np.int64, len(labels)))
 
 
 def _ever_coarser(finest: Groups, sizes: Ints | None) -> Iterator[Groups]:
     yield finest
-    patterns = _numbered([_NUMBER.sub("#", name) for name in finest.names])
+    # Nothing would be left of a bare number, so those stay apart.
+    patterns = numbered([name if name.isdigit() else _NUMBER.sub("#", name) for name in finest.names])
     scopes = [pattern.lstrip("/").split("/") for pattern in patterns.names]
     yield _merged(finest, _with_common_numbers(patterns, finest.names))
     for depth in reversed(range(1, min(max(map(len, scopes)), _DEEPEST_SCOPE + 1))):
-        outer = _numbered(["/".join(scope[:depth]) for scope in scopes])
+        outer = numbered(["/".join(scope[:depth]) for scope in scopes])
         yield _merged(finest, Groups(outer.names, outer.member_of[patterns.member_of]))
     if sizes is not None:
         for bits in 2, 5:
@@ -98,5 +107,5 @@ def _merged(fine: Groups, merging: Groups) -> Groups:
         fine.names[member] if members == 1 else name
         for name, member, members in zip(merging.names, first.tolist(), count.tolist(), strict=True)
     ]
-    distinct = _numbered(names)
+    distinct = numbered(names)
     return Groups(distinct.names, distinct.member_of[merging.member_of[fine.member_of]])

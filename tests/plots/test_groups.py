@@ -64,6 +64,25 @@ def test_buffers_with_nothing_but_numbers_go_by_size():
     }
 
 
+def test_one_name_among_numbers_does_not_make_a_group_of_all_the_numbers():
+    names = ["input", *map(str, range(39))]
+    assert (
+        groups_at_peak(names, [1024] * 30 + [4096] * 10)[0]
+        == groups_at_peak(None, [1024] * 30 + [4096] * 10)[0]
+    )
+
+
+def test_plans_side_by_side_name_the_groups_of_both():
+    other = mp.solve(
+        mp.Problem([mp.Buffer("x", 9, 0, 2, group="other"), mp.Buffer("y", 1, 0, 1, group="stem")])
+    )
+    left, right = mp.plot_side_by_side(other, MODEL).axes
+    keys = dict(zip(peak_legend(right)[1:], right.artists[0].get_patches(), strict=True))
+    assert keys.keys() == {"other", "block", "stem", "inputs", "no group"}
+    fills = [to_hex(keys[group].get_facecolor()) for group in ("other", "stem")]
+    assert list(map(to_hex, left.collections[0].get_facecolor())) == fills
+
+
 def test_the_lines_add_up_to_the_peak_however_many_groups_there_are():
     _, text = groups_at_peak(None, list(range(1, 27)), list("abcdefghijklmnopqrstuvwxyz"))
     sizes = [int(size) for size in re.findall(r"^ +(\d+) ", text, re.M)]

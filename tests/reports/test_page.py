@@ -29,6 +29,14 @@ PLAN = mp.Plan.from_offsets(
     ),
     [4000, 0, 4000, 7500, 0],
 )
+KERNEL = mp.Problem(
+    [
+        Buffer("weights", 64, uses=[0, 2], read_only=True),
+        Buffer("a", 64, uses=[1], writes=[1]),
+        Buffer("result", 32, uses=[1, 2], writes=[1, 2], ends_slow=True),
+    ],
+    [Pool("sram", capacity=96, backing="dram"), Pool("dram")],
+)
 PLOT = "[...Bokeh.index].filter((view) => view.frame)[index]"
 
 
@@ -38,7 +46,7 @@ def browser():
     if program is None:
         pytest.skip("needs Chromium")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program)
+        yield driver.chromium.launch(executable_path=program, args=["--disable-background-networking"])
 
 
 @pytest.fixture
@@ -204,6 +212,38 @@ def test_the_command_reports_an_overload(page, show, tmp_path):
     )
     expect(page.locator(".key").first).to_contain_text("over the capacity")
     expect(page.locator(".live h3")).to_have_text("The peak: step 1 (SPLIT)")
+
+
+def test_a_few_buffers_without_groups_are_listed_by_name(page, show):
+    steps = np.arange(100)
+    show(mp.Problem.from_arrays(steps, steps + 2, np.where(steps == 50, 100, 64 + (steps == 51))))
+    expect(page.locator(".live .name")).to_have_text(["50", "51"])
+
+
+def test_moves_are_drawn_where_they_happen(page, show):
+    show(KERNEL)
+    expect(page.locator("h1")).to_have_text("Memory plan: 3 buffers, 2 pools")
+    expect(page.locator("#tiles .detail")).to_have_text(
+        ["160 bytes, 3 moves", "160 bytes", "96 bytes, 100% full", "proved"]
+    )
+    marks = page.evaluate("maps[0].moves.data_source.data")
+    assert list(zip(marks["x"], marks["kind"], marks["buffer"], strict=True)) == [
+        (0, "load", "weights"),
+        (2, "load", "weights"),
+        (3, "store", "result"),
+    ]
+    point_at(page, 3, marks["y"][-1])
+    expect(page.locator(".described", has_text="store").locator("td")).to_have_text(
+        ["store", "result", "size", "32 bytes", "step", "3"]
+    )
+
+
+def test_the_command_reports_a_scratchpad_that_is_too_small(page, show, tmp_path):
+    mp.write(KERNEL.with_capacities({"sram": 80}), tmp_path / "kernel.json")
+    assert run("plan", tmp_path / "kernel.json", "--report", tmp_path / "report.html").status == 1
+    show()
+    expect(page.locator("#tiles .bad .detail")).to_have_text(["proved", "16 bytes"])
+    expect(page.locator(".key").first).to_contain_text("over the capacity")
 
 
 def test_a_problem_that_no_capacity_helps_shows_only_why(page, show):

@@ -14,7 +14,7 @@ from memplan.common.files import is_stream, write_files
 from memplan.common.text import counted, format_seconds
 from memplan.formats.header import c_header
 from memplan.inputs import PLAN_FORMATS, data_extensions, format_plan, output_extension
-from memplan.reports.subject import Subject, of_plan
+from memplan.reports.subject import Subject, layout_of, of_plan
 from memplan.reports.summary import proof_rows, size_rows, title
 from memplan.solver.assignment.replanning import homes_of
 from memplan.solver.model.errors import Infeasible, InvalidInput, Undecided
@@ -26,13 +26,13 @@ def run_plan(request: Request) -> Exit:
     _check_destinations(request)
     outcome = _plan_or_report_failure(request)
     plan, files = outcome.plan, _files(request.outputs, outcome)
-    explanation = f"\n{_by_place(plan).explain()}" if request.outputs.explain else None
+    explanation = f"\n{layout_of(plan).plan.explain()}" if request.outputs.explain else None
 
     rows = {**outcome.headline, "Status": _status(request, outcome.moves or plan), **size_rows(plan)}
     rows |= proof_rows(outcome.moves or plan) | _pin_rows(request) | _kept_rows(request, plan)
     rows |= {"Engine": plan.engine, "Time": format_seconds(request.seconds), **outcome.rows}
     if request.outputs.report:
-        subject = outcome.subject() if outcome.subject else of_plan(_by_place(plan))
+        subject = outcome.subject() if outcome.subject else of_plan(outcome.moves or plan)
         files[request.outputs.report] = _report(request, replace(subject, facts=rows))
     write_files(files)
     if files:
@@ -96,15 +96,6 @@ def _files(outputs: Outputs, outcome: Outcome) -> dict[Path, bytes | str]:
         )
         files[outputs.plot] = picture(figure, outputs.plot)
     return files
-
-
-def _by_place(plan: Plan | MovePlan) -> Plan:
-    """Return a plan with one place for each buffer. Each segment of a plan with moves becomes a buffer."""
-    if isinstance(plan, Plan):
-        return plan
-    from memplan.solver.moves.places import as_plan
-
-    return as_plan(plan)
 
 
 def _status(request: Request, plan: Plan | MovePlan) -> str:

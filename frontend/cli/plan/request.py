@@ -104,8 +104,7 @@ class Request:
             with showing_progress(f"; Ctrl-C keeps it{if_it_fits}") as progress:
                 return solve(problem, method=self.method, progress=progress, **options)
         except (Infeasible, Undecided):
-            if not problem.has_moves:
-                self.failure_subject = partial(of_failure, problem, solve=partial(mp.solve, **options))
+            self.failure_subject = partial(of_failure, problem, solve=partial(solve, **options))
             raise
         except Interrupted as interruption:
             if interruption.plan is None:

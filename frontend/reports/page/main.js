@@ -99,7 +99,8 @@ async function showPool(index) {
   byId("pools").append(element("h2", {}, `${pool.name} `, element("span", {}, isEmpty ? "empty" : fullBytes(pool.size))));
   if (isEmpty) return;
   const panel = element("div", { className: "live" });
-  const cells = layouts.map(({ caption }) => element("div", {}, element("h3", { hidden: !caption }, caption)));
+  const cells = layouts.map(({ caption, remark }) =>
+    element("div", {}, element("h3", { hidden: !caption }, `${caption} `, element("span", { className: "muted" }, remark))));
   byId("pools").append(element("section", { className: "pool" }, panel, element("div", { className: "maps" }, ...cells)));
   const top = 1.04 * Math.max(...layouts.map((layout) => layout.pools[index].top));
   const height = !pool.curve && answer.timeline ? 200 : answer.pools.filter((each) => each.curve).length > 1 ? 340 : 440;

@@ -1,6 +1,6 @@
 // Draws one pool's packing map with BokehJS.
 
-const INK = "#222222", MUTED = "#666666", RED = "#CC3311", BLUE = "#0077BB";
+const INK = "#222222", MUTED = "#666666", RED = "#CC3311", BLUE = "#0077BB", SINGLED_OUT = "#E8E6F7";
 const LEVEL_STYLES = {
   size: { color: "#B4B4B4", dash: "solid" },
   bound: { color: BLUE, dash: "dashed" },
@@ -15,6 +15,7 @@ const MOVE_STYLES = {
 };
 const MANY_BOXES = 2000; // With more than this in view, outlines would hide the boxes.
 const LETTER_WIDTH = 6.8, LINE_HEIGHT = 14; // These are the pixels that a label needs.
+const TICK_LETTERS = 22, OVERHANG = 20; // A step's name may reach this many pixels past the map.
 const field = (name) => ({ field: name });
 const SIDES = { left: field("left"), right: field("right"), bottom: field("bottom"), top: field("top") };
 
@@ -22,7 +23,9 @@ class PoolMap {
   /** The map shows the offsets up to `top`. `onStep` gets the position of a click. */
   constructor(layout, pool, top, height, onStep) {
     Object.assign(this, { layout, pool, height, keys: [] });
-    const [start, end] = pool.limits;
+    const [first, stop] = pool.limits;
+    const margin = pool.moves?.x.length ? (stop - first) / 80 : 0; // Moves at either end need room for their marks.
+    const start = first - margin, end = stop + margin;
     this.plot = Bokeh.Plotting.figure({
       x_range: new Bokeh.Range1d({ start, end, bounds: [start, end], min_interval: 1 }),
       y_range: new Bokeh.Range1d({ start: 0, end: top, bounds: [0, top], min_interval: Math.min(top, 4) }),
@@ -46,7 +49,7 @@ class PoolMap {
       text_align: "center", text_baseline: "middle", text_font_size: "11px", text_color: INK,
       background_fill_color: field("fill"), level: "annotation", // Lines pass behind the name.
     });
-    this.plot.on_event("tap", ({ x }) => pool.curve && start <= x && x < end && onStep(Math.floor(x)));
+    this.plot.on_event("tap", ({ x }) => pool.curve && first <= x && x < stop && onStep(Math.floor(x)));
   }
 
   async show(parent) {
@@ -100,7 +103,7 @@ class PoolMap {
     this.stepNumbers = new Bokeh.BasicTicker({ min_interval: 1, num_minor_ticks: 0 });
     stepAxis.formatter = labelledBy((x) => {
       const step = layout.stepAt(Math.floor(x)); // A number marks where its step starts, and a name its middle.
-      return step === undefined ? "" : Number.isInteger(x) ? exact(step) : shortened(layout.stepNames[step], 22);
+      return step === undefined ? "" : Number.isInteger(x) ? exact(step) : shortened(layout.stepNames[step], TICK_LETTERS);
     });
     stepAxis.setv({ axis_label: layout.steps ? "step (not to scale)" : "step", visible: Boolean(this.pool.curve) });
     for (const axis of [stepAxis, byteAxis]) {
@@ -141,8 +144,8 @@ class PoolMap {
     }
     for (const [label, bytes] of totals) this.addKey(swatch(hatched), `${label} ${shortBytes(bytes)}`);
     const spans = this.pool.curve ? this.layout.spans : [];
-    for (const [, left, right] of spans) this.shade({ left, right, fill_color: "#FFF3C4", fill_alpha: 1, level: "underlay" });
-    for (const label of new Set(spans.map(([label]) => label))) this.addKey(swatch("#FFF3C4"), label);
+    for (const [, left, right] of spans) this.shade({ left, right, fill_color: SINGLED_OUT, fill_alpha: 1, level: "underlay" });
+    for (const label of new Set(spans.map(([label]) => label))) this.addKey(swatch(SINGLED_OUT), label);
   }
 
   shade(properties) {
@@ -172,6 +175,7 @@ class PoolMap {
     const data = { ...moves, marker: styles.map((s) => s.marker), color: styles.map((s) => s.color) };
     this.moves = this.add("scatter", data, {
       x: field("x"), y: field("y"), marker: field("marker"), fill_color: field("color"), line_color: "white",
+      level: "annotation",
     });
     this.addHover(this.moves, (move) =>
       [[moves.kind[move], moves.buffer[move]], ["size", fullBytes(moves.size[move])], ["step", exact(moves.step[move])]]);
@@ -181,26 +185,28 @@ class PoolMap {
     }
   }
 
-  /** Ticks the steps by name where there is room for every few of them, and otherwise by number. */
+  /** Ticks as many steps by name as have room side by side or, with too many in view, by number. */
   tickSteps(perStep) {
     const { start, end } = this.plot.x_range, { layout } = this, ticks = [];
+    let free = -OVERHANG; // This is the pixel from which the next name may start.
     for (let x = Math.ceil(start - 0.5); perStep > 4 && x + 0.5 < end; x++) {
-      const hasRoom = !ticks.length || (x + 0.5 - ticks.at(-1)) * perStep > 1.3 * LINE_HEIGHT;
-      if (hasRoom && layout.stepNames[layout.stepAt(x)]) ticks.push(x + 0.5);
+      const name = layout.stepNames[layout.stepAt(x)] ?? "", middle = (x + 0.5 - start) * perStep;
+      const half = Math.min(name.length, TICK_LETTERS) * LETTER_WIDTH / 2;
+      if (name && middle - half >= free && middle + half <= (end - start) * perStep + OVERHANG) {
+        ticks.push(x + 0.5);
+        free = middle + half + 2 * LETTER_WIDTH;
+      }
     }
     this.stepNumbers.desired_num_ticks = Math.max(Math.floor(perStep * (end - start) / 120), 2);
-    this.plot.below[0].setv({
-      ticker: ticks.length ? new Bokeh.FixedTicker({ ticks }) : this.stepNumbers,
-      major_label_orientation: ticks.length && perStep < 150 ? Math.PI / 3.5 : 0,
-    });
-    return ticks.length > 0;
+    this.plot.below[0].ticker = ticks.length ? new Bokeh.FixedTicker({ ticks }) : this.stepNumbers;
   }
 
   /** Gives outlines, labels and the curve the detail that the present zoom has room for. */
   fitToView() {
     const { x_range: steps, y_range: offsets } = this.plot, { row, left, right, bottom, top } = this.pool.boxes;
     const width = this.canvas.clientWidth - 100, perStep = width / (steps.end - steps.start);
-    const perByte = (this.height - (this.tickSteps(perStep) ? 130 : 50)) / (offsets.end - offsets.start);
+    this.tickSteps(perStep);
+    const perByte = (this.height - 50) / (offsets.end - offsets.start);
     const labels = { x: [], y: [], text: [], angle: [], fill: [] };
     let inView = 0;
     for (let box = 0; box < row.length; box++) {
@@ -228,7 +234,7 @@ class PoolMap {
     if (this.curve) this.curve.data_source.data = curveBetween(this.pool, steps.start, steps.end, width / 3);
     if (this.moves) {
       const seen = this.pool.moves.x.filter((x) => steps.start <= x && x <= steps.end).length;
-      this.moves.glyph.setv({ size: { value: seen > 300 ? 4 : 10 }, line_alpha: { value: seen > 300 ? 0 : 1 } });
+      this.moves.glyph.setv({ size: { value: seen > 300 ? 4 : seen > 30 ? 10 : 14 }, line_alpha: { value: seen > 300 ? 0 : 1 } });
     }
   }
 
