@@ -291,3 +291,12 @@ def test_a_proof_accepts_kept_instructions_in_another_order():
     moved = reorder(original)
     assert moved is not original
     ir.prove(moved, ir.plan(moved, ()).plan, original=original)
+
+
+def test_a_tensor_stays_after_the_let_that_holds_its_extent():
+    program = ir.parse("""
+        input x: i32[4]; output y: i32[4]
+        activation a: i32[50]; activation t: i32[99] extents=[n]; activation d: i32[4]
+        function main { f out:a in:x; let n = a[0]; f out:t in:x; g out:d in:t; h out:y in:a in:d }
+    """)
+    assert reorder(program) is program

@@ -43,12 +43,17 @@ def precedence(program: Program, function: Function, scope: Scope) -> "nx.DiGrap
 
 def _uses(program: Program, function: Function, site: Site) -> Iterator[tuple[Resource, bool]]:
     """Each resource that the statement or anything inside it uses, and whether it changes it."""
+
+    def extents_of(tensor: str) -> list[tuple[Resource, bool]]:
+        return [(("variable", name), False) for name in program.tensors[tensor].extents if name]
+
     for inner in site.walk():
         if is_effect(program, inner):
             yield WORLD, True
         match statement := inner.statement:
             case Alloc() | Dealloc():
                 yield ("tensor", statement.tensor), True
+                yield from extents_of(statement.tensor)
             case Let():
                 # A let holds its name to the end of its block, so it may not pass a nested use of the name.
                 yield ("variable", statement.name), inner is site
@@ -59,6 +64,7 @@ def _uses(program: Program, function: Function, site: Site) -> Iterator[tuple[Re
                 yield ("variable", binding.statement.name), False
         for access in inner.accesses:
             yield ("tensor", access.origin), access.writes
+            yield from extents_of(access.origin)
             kind = program.tensors[access.origin].kind
             if function.parameters and kind not in (Kind.ACTIVATION, Kind.CONSTANT):
                 yield WORLD, access.writes  # A parameter may stand for any tensor that the caller can see.
