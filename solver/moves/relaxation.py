@@ -10,6 +10,8 @@ from memplan.solver.budget import Budget
 from memplan.solver.moves.covering import Covering
 from memplan.solver.moves.uses import CLEAN, Scratchpad
 
+_TIE_BREAK = 0.01
+
 
 class Relaxation(NamedTuple):
     """These are floating-point numbers. They guide the search, and `bound_from_prices` makes them a proof."""
@@ -67,6 +69,13 @@ def relax(pad: Scratchpad, cover: Covering, budget: Budget) -> Relaxation | None
     budget.spend(work_to_relax(cover))
     if solver.Solve() != solver.OPTIMAL:
         return None
+    prices = -np.diff([row.dual_value() for row in rows], append=0)
+    # Many choices usually tie. Evicting the longest gaps among them leaves the most slack for packing.
+    lengths = (uses.until - uses.end) / len(pad.steps)
+    for gap, variable in evicted.items():
+        objective.SetCoefficient(variable, objective.GetCoefficient(variable) - _TIE_BREAK * lengths[gap])
+    if solver.Solve() != solver.OPTIMAL:
+        return None
     shares = np.zeros(len(uses.size))
     shares[cover.gaps] = [variable.solution_value() / most[gap] for gap, variable in evicted.items()]
-    return Relaxation(shares, -np.diff([row.dual_value() for row in rows], append=0))
+    return Relaxation(shares, prices)
