@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from memplan.ir.analysis.accesses import Trace, trace
 from memplan.ir.analysis.lifetimes import lifetimes
 from memplan.ir.analysis.ranges import Ranges
+from memplan.ir.analysis.uses import steps_of, usage_of
 from memplan.ir.collector import gc_paused
 from memplan.ir.errors import InvalidProgram
 from memplan.ir.labels import activation_groups, group_of, opcodes_by_step
 from memplan.ir.passes.propagate_storage import propagate_storage
 from memplan.ir.program import Program
-from memplan.ir.statements import Call
+from memplan.ir.statements import Call, Instruction
 from memplan.ir.tensors import Kind, Tensor, element_bits
 from memplan.ir.verifier import verify
 from memplan.solver.model import rules
@@ -36,9 +37,12 @@ def lower(program: Program, *, io_in_workspace: bool = False, constants: bool = 
 
     The program's writable pools take the place of `workspace`, and read-only ones that of `constants`.
     With `constants=False` the constants are left to the caller, like external tensors.
+    With a backed pool, tensors get uses in place of lifetimes, and there are no default pools.
     """
     verify(program, allow_empty=True)
     program = propagate_storage(program)
+    if program.has_moves:
+        return _lower_with_moves(program, constants)
     traces = trace(program)
     live = lifetimes(program, traces, io_in_workspace=io_in_workspace)
     given = program.pools
@@ -76,6 +80,26 @@ def lower(program: Program, *, io_in_workspace: bool = False, constants: bool = 
         ],
         step_names=opcodes_by_step(traces, live),
     )
+
+
+def _lower_with_moves(program: Program, constants: bool) -> Problem:
+    """State the uses of the tensors. One that the caller sees but nothing uses stays in a backing pool."""
+    traces = trace(program)
+    usage, targets, groups = usage_of(program), _targets(program, traces), activation_groups(traces)
+    writable = tuple(pool.name for pool in program.pools if not pool.read_only)
+    backing = tuple(pool.backing for pool in program.pools if pool.backing is not None)[:1]
+    buffers = []
+    for name, tensor in program.tensors.items():
+        buffer = _buffer(program, tensor, None, writable, targets.get(name), group_of(tensor, groups))
+        if tensor.kind is Kind.CONSTANT and not constants:
+            continue
+        if name in usage:
+            buffers.append(replace(buffer, **usage[name]._asdict()))
+        elif tensor.kind in (*_IO_ORDER, Kind.CONSTANT):
+            buffers.append(replace(buffer, pools=backing))
+    statements = enumerate(site.statement for site in steps_of(program))
+    names = {step: each.name or each.opcode for step, each in statements if isinstance(each, Instruction)}
+    return Problem(buffers, program.pools, step_names=names)
 
 
 def _buffer(

@@ -76,6 +76,11 @@ class Program:
         """Results kept for reuse, since a program never changes."""
         return {}
 
+    @property
+    def has_moves(self) -> bool:
+        """Tell whether any pool has a `backing`, so that tensors may move between their uses."""
+        return any(pool.backing is not None for pool in self.pools)
+
     def of_kind(self, kind: Kind) -> list[Tensor]:
         return [tensor for tensor in self.tensors.values() if tensor.kind is kind]
 
