@@ -10,11 +10,15 @@ from memplan.ir.analysis.accesses import trace
 from memplan.ir.analysis.lifetimes import lifetimes
 from memplan.ir.collector import gc_paused
 from memplan.ir.lowering import lower
-from memplan.ir.passes import DEFAULT_PASSES, Pass, propagate_storage
+from memplan.ir.moves import with_moves
+from memplan.ir.passes import DEFAULT_PASSES, MOVE_PASSES, Pass, propagate_storage
+from memplan.ir.passes import reorder as reorder_pass
 from memplan.ir.program import Program
 from memplan.ir.symbols import Symbol, symbol_table
 from memplan.ir.tensors import Kind
 from memplan.ir.verifier import verify
+from memplan.solver.model.errors import Infeasible, Undecided
+from memplan.solver.model.moves import MovePlan
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.problem import Problem
 
@@ -34,6 +38,9 @@ class Bundle:
     program: Program
     plan: Plan
     savings: tuple[Saving, ...]
+    moves: MovePlan | None = None
+    """With a backed pool, this is the plan whose loads and stores have been written into `program`."""
+    is_reordered: bool = False
 
     @cached_property
     def symbols(self) -> dict[str, Symbol]:
@@ -48,18 +55,50 @@ def plan(
     passes: Iterable[Pass] | None = None,
     *,
     io_in_workspace: bool = False,
-    solve: Callable[[Problem], Plan] | None = None,
+    solve: Callable[[Problem], Plan | MovePlan] | None = None,
+    reorder: bool | Pass = False,
 ) -> Bundle:
     """Optimise, lower and solve. `passes=()` plans the program as given.
 
-    `solve` defaults to `memplan.solve`; give it options with `functools.partial`.
+    `solve` defaults to `memplan.solve`, or `memplan.solve_moves` with a backed pool; give it options with
+    `functools.partial`. With `reorder`, another order is planned too, and is kept if its plan is better.
+    It may be the pass that finds that order, with options of your own.
     """
-    if solve is None:
-        from memplan.solver.solve import solve as default_solve
+    listed = None if passes is None else tuple(passes)
+    orders = [program]
+    if reorder:
+        verify(program, allow_empty=True)
+        other = (
+            reorder(program) if callable(reorder) else reorder_pass(program, io_in_workspace=io_in_workspace)
+        )
+        if other is not program:
+            orders.insert(0, other)  # It is likely to win, so it comes first to a shared time limit.
+    solved, failures = [], []
+    for order in orders:
+        optimised, savings = optimise(order, listed, io_in_workspace=io_in_workspace)
+        try:
+            found = (solve or _solve)(lower(optimised, io_in_workspace=io_in_workspace))
+        except (Infeasible, Undecided) as failure:
+            failures.append(failure)
+        else:
+            solved.append((found, optimised, savings, order is not program))
+    if not solved:
+        raise failures[-1]  # The given order's steps are those that the user knows.
+    best, optimised, savings, is_reordered = min(reversed(solved), key=lambda each: _rank(each[0]))
+    if isinstance(best, MovePlan):
+        return Bundle(*with_moves(optimised, best), savings, best, is_reordered)
+    return Bundle(optimised, best, savings, None, is_reordered)
 
-        solve = default_solve
-    program, savings = optimise(program, passes, io_in_workspace=io_in_workspace)
-    return Bundle(program, solve(lower(program, io_in_workspace=io_in_workspace)), savings)
+
+def _solve(problem: Problem) -> Plan | MovePlan:
+    from memplan.solver.moves.solve import solve_moves
+    from memplan.solver.solve import solve
+
+    return solve_moves(problem) if problem.has_moves else solve(problem)
+
+
+def _rank(plan: Plan | MovePlan) -> tuple[int, int]:
+    return plan.traffic if isinstance(plan, MovePlan) else plan.cost, plan.peak
 
 
 @gc_paused()
@@ -71,7 +110,8 @@ def optimise(
     program = propagate_storage(program)
     savings = []
     needs = None
-    for each in DEFAULT_PASSES if passes is None else passes:
+    default = MOVE_PASSES if program.has_moves else DEFAULT_PASSES
+    for each in default if passes is None else passes:
         needs = needs or _needs(program, io_in_workspace)
         result = each(program)
         new_needs = needs if result is program else _needs(result, io_in_workspace)
