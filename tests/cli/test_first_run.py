@@ -35,7 +35,9 @@ def test_compiling_is_announced_once_without_a_terminal():
 def test_warmup_reaches_every_kernel():
     """If this fails, give `run_warmup` a problem that needs the new kernel."""
     root = Path(__file__).resolve().parents[2]
-    sources = [path for folder in ("heuristics", "solver") for path in (root / folder).rglob("*.py")]
+    sources = [
+        path for folder in ("heuristics", "solver", "frontend/ir") for path in (root / folder).rglob("*.py")
+    ]
     code = (
         "from memplan.cli import main; from memplan.heuristics.jit import KERNELS; "
         "main(['warmup']); print(sum(bool(kernel.signatures) for kernel in KERNELS))"
