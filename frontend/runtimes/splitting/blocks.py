@@ -2,7 +2,7 @@
 
 Buffers that are best placed on one another are first fused into rigid blocks: a tensor with its slices, parts
 with the tensor that joins them, and an output with the input that it replaces. Each pair of blocks then has
-ranges of distances at which it may not sit, and `guided_search` looks for offsets outside all of them.
+ranges of distances at which it may not sit, and `offsets.py` looks for a layout outside all of them.
 """
 
 from collections import defaultdict
@@ -31,7 +31,7 @@ class _Value:
 
 
 class Blocks:
-    """This holds the blocks of one problem, and the lowest layout of them that was found so far."""
+    """This holds the blocks of one problem."""
 
     def __init__(self, problem: Problem, copies: Sequence[Copy], loose: Set[str]) -> None:
         """`copies` are in the order in which they run. The buffers in `loose` are fused with no other."""

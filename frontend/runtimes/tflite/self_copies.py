@@ -54,9 +54,9 @@ def _copies(model: Model, operator: Operator) -> Iterator[Copy]:
             yield from (
                 Copy(s.name, 0, output.name, at, s.size) for s, at in zip(sources, starts, strict=False)
             )
-    elif (first := _first_row(model, operator)) is not None and first + output.shape[1] <= sources[0].shape[
-        1
-    ]:
+        return
+    first = _first_row(model, operator)
+    if first is not None and first + output.shape[1] <= sources[0].shape[1]:
         start = first * math.prod(output.shape[2:]) * output.width
         yield Copy(sources[0].name, start, output.name, 0, output.size)
 
@@ -82,6 +82,6 @@ def _first_row(model: Model, operator: Operator) -> int | None:
         case "GATHER", [[int(first), *_] as rows] if isinstance(options, schema.GatherOptionsT):
             is_range = rows == list(range(first, first + output.shape[1]))
             return first if is_range and first >= 0 and (options.axis, options.batchDims) == (1, 0) else None
-        case "SLICE", [[0, int(first), 0, 0], sizes] if sizes == list(output.shape) and first >= 0:
-            return first
+        case "SLICE", [[0, int(first), 0, 0], [-1, int(count), -1, -1]]:
+            return first if count == output.shape[1] and first >= 0 else None
     return None

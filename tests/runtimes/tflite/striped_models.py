@@ -107,7 +107,7 @@ def forced_splits(data, seed, counts, kernels=None, device=None):
         runs = list(random_runs(layers.graph, random, count))
         rewritten, profile = split(model, layers, runs), builds[0].profile
         packer = Packer(Variant(rewritten, profile, profile, None), baseline)
-        packer.improve(300_000)
+        packer.improve(0.002)
         yield write_model(rewritten, packer.best.offsets), write_model(rewritten, None)
 
 

@@ -91,7 +91,8 @@ class _Describer:
         """Tell whether a tensor can be cut. LiteRT could resize one of open height, and stripes would not."""
         signature = self._model.flat.subgraphs[0].tensors[tensor.index].shapeSignature
         is_fixed = signature is None or min(signature[1:], default=1) > 0
-        return tensor.in_head and _height(tensor) > 1 and tensor.type in COPIED_TYPES and is_fixed
+        is_copyable = tensor.type in COPIED_TYPES and tensor.scales <= 1
+        return tensor.in_head and _height(tensor) > 1 and is_copyable and is_fixed
 
     def _reading(self, operator: Operator) -> tuple[list[Tensor], Window] | None:
         """Return the inputs that the operator reads row by row, and how. None means that it does not."""

@@ -10,8 +10,13 @@ from memplan.runtimes.tflite.file.model import Model, Operator, Tensor
 _ROWS, CARRIED = "stripe of ", "carried rows of "
 
 
+def is_part(name: str) -> bool:
+    """Tell whether a tensor is one that we added for some rows of another."""
+    return name.startswith((_ROWS, CARRIED))
+
+
 def is_split(model: Model) -> bool:
-    return any(tensor.name.startswith((_ROWS, CARRIED)) for tensor in model.tensors)
+    return any(is_part(tensor.name) for tensor in model.tensors)
 
 
 def with_rows(
@@ -25,7 +30,8 @@ def with_rows(
 def slicing(editor: ModelEditor, source: Tensor, first: int, output: Tensor) -> Operator:
     """Copy rows from `first` on. GATHER is far faster than SLICE, but does not take int16."""
     if source.type == "int16":
-        bounds = editor.constant([0, first, 0, 0]), editor.constant(output.shape)
+        # A size of -1 takes all that there is, so LiteRT can still resize the batch.
+        bounds = editor.constant([0, first, 0, 0]), editor.constant([-1, output.shape[1], -1, -1])
         return editor.operator("SLICE", [source, *bounds], output, schema.SliceOptionsT())
     rows = editor.constant(range(first, first + output.shape[1]))
     return editor.operator("GATHER", [source, rows], output, schema.GatherOptionsT(axis=1))

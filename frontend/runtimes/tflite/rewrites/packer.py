@@ -3,20 +3,20 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from memplan.heuristics.arrays import Ints
+from memplan.heuristics.arrays import UNLIMITED
 from memplan.runtimes.splitting.blocks import Blocks
-from memplan.runtimes.splitting.guided_search import pack
+from memplan.runtimes.splitting.offsets import first_fit, lower
 from memplan.runtimes.tflite.arena.builds import device_arenas
 from memplan.runtimes.tflite.arena.compatibility import Baseline, kept_apart, owners
 from memplan.runtimes.tflite.file.offline_plan import Offsets
 from memplan.runtimes.tflite.kernels.profile import Profile
 from memplan.runtimes.tflite.placement import Variant, with_intact_inputs_on_top
-from memplan.runtimes.tflite.rewrites.operators import CARRIED
+from memplan.runtimes.tflite.rewrites.operators import CARRIED, is_part
 from memplan.runtimes.tflite.self_copies import layout_as_plan, row_copies
 from memplan.solver.model.plan import Plan
 from memplan.solver.verifier.checks import verify
 
-QUICK_WORK, FULL_WORK = 30_000_000, 300_000_000  # A unit takes about 3 ns.
+QUICK_WORK, FULL_WORK = 0.04, 0.3  # A unit takes about 5 s.
 
 
 class Packed(NamedTuple):
@@ -39,7 +39,7 @@ class Packed(NamedTuple):
         model, build = self.variant.model, baseline.builds[0]
         plan = layout_as_plan(model, build.profile, build.layout(model, self.offsets))
         verify(plan.problem, plan)
-        return replace(plan, engine="guided local search", lower_bound=least_head(self.variant))
+        return replace(plan, engine="CP-SAT", lower_bound=least_head(self.variant))
 
 
 def least_head(variant: Variant) -> int:
@@ -53,33 +53,61 @@ def scratch_profiles(baseline: Baseline) -> list[Profile]:
 
 
 class Packer:
-    """This packs one model, a little better each time that it is asked."""
+    """This packs one model, a little better each time that it is asked.
+
+    It starts with the largest blocks. Once those cannot be packed any lower, it lets some copies move their
+    bytes. That takes no more time, for a copy onto itself is carried out too.
+    """
 
     def __init__(self, variant: Variant, baseline: Baseline) -> None:
         self._variant, self._baseline, io = variant, baseline, variant.io
         self._problem = kept_apart(variant.with_room_for(scratch_profiles(baseline)), io.shared if io else ())
-        # Nothing lies on an input that must stay intact, so that it can move to the top of the head.
-        intact = io.intact if io else frozenset()
-        loose = {
-            name for name, of in owners(self._problem).items() if of in intact or name.startswith(CARRIED)
-        }
-        self._blocks = Blocks(self._problem, row_copies(variant.model), loose)
-        self._separations = self._blocks.separations()
-        self._places: Ints | None = None
+        self._copies = row_copies(variant.model)
+        self._untried = self._loose_sets()
+        self._top = UNLIMITED  # This is that of the best layout, in units of the alignment.
+        self._blocks: Blocks | None = None
         self.best: Packed | None = None
 
     @property
     def arena(self) -> float:
         return self.best.arena if self.best else float("inf")
 
-    def improve(self, work: int) -> float:
+    def improve(self, work: float) -> float:
         """Spend some more work on the layout, and return the arena."""
-        self._places = pack(self._blocks.sizes, self._separations, work, self._places)
-        by_name = self._blocks.offsets(self._places)
-        proposal = Plan.from_offsets(self._problem, [by_name[name] for name in self._problem.names])
-        packed = Packed.judge(
-            self._variant, with_intact_inputs_on_top(self._variant, proposal), self._baseline
-        )
-        if packed and packed.arena < self.arena:
-            self.best = packed
+        while work > 0 and (self._blocks or self._untried):
+            blocks = self._blocks or self._next_blocks()
+            own_top = int((self._places + blocks.sizes).max())
+            found = lower(blocks.sizes, self._separations, self._places, min(own_top, self._top), work)
+            if found.offsets is not None:
+                self._places = found.offsets
+            self._offer(blocks)
+            if not found.is_exhausted:
+                break
+            work, self._blocks = work - found.work, None
         return self.arena
+
+    def _loose_sets(self) -> list[frozenset[str]]:
+        """List the sets of tensors whose copies may move bytes, from the most promising."""
+        # Nothing lies on an input that must stay intact, so that it can move to the top of the head.
+        intact, owner = self._variant.io.intact if self._variant.io else (), owners(self._problem)
+        sources, targets = {copy.source for copy in self._copies}, {copy.target for copy in self._copies}
+        always = frozenset(n for n in sources | targets if owner[n] in intact or n.startswith(CARRIED))
+        inputs, results = ({name for name in ends if not is_part(name)} for ends in (sources, targets))
+        return list(dict.fromkeys([always, always | results, always | inputs, always | sources | targets]))
+
+    def _next_blocks(self) -> Blocks:
+        self._blocks = Blocks(self._problem, self._copies, self._untried.pop(0))
+        self._separations = self._blocks.separations()
+        self._places = first_fit(self._separations)
+        return self._blocks
+
+    def _offer(self, blocks: Blocks) -> None:
+        """Replay the current layout as the runtime will complete it, and keep it if it is the best."""
+        top = int((self._places + blocks.sizes).max())
+        if top >= self._top:
+            return
+        by_name = blocks.offsets(self._places)
+        proposal = Plan.from_offsets(self._problem, [by_name[name] for name in self._problem.names])
+        offsets = with_intact_inputs_on_top(self._variant, proposal)
+        if (packed := Packed.judge(self._variant, offsets, self._baseline)) and packed.arena < self.arena:
+            self.best, self._top = packed, top
