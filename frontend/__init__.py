@@ -17,6 +17,7 @@ _EXPORTS = {
         "plot_profile",
         "plot_side_by_side",
         "plot_timeline",
+        "plot_trade_off",
     ],
     "memplan.reports.html": ["Report", "report"],
     "memplan.common.extras": ["MissingExtra"],
@@ -65,6 +66,7 @@ if TYPE_CHECKING:
     from memplan.plots import plot_profile as plot_profile
     from memplan.plots import plot_side_by_side as plot_side_by_side
     from memplan.plots import plot_timeline as plot_timeline
+    from memplan.plots import plot_trade_off as plot_trade_off
     from memplan.reports.html import Report as Report
     from memplan.reports.html import report as report
     from memplan.solver.budget import Progress as Progress

@@ -79,7 +79,7 @@ INPUTS = (
         options=("device", "kernels", "keep", "tie"),
         may_hold_plan=True,
         adapter="tflite",
-        adapter_options=("no_reorder", "reuse_io", "verify"),
+        adapter_options=("no_reorder", "reuse_io", "verify", "slowdown", "trade_off"),
         outputs=(".tflite", ".cc", ".cpp"),
     ),
 )

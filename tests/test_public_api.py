@@ -22,7 +22,7 @@ def test_no_public_name_disappears():
         Buffer Gap InPlace Overlap Pool View Problem Plan Placement Progress Comparison
         Infeasible Interrupted InvalidInput InvalidPlan MissingExtra Refused Undecided
         Explanation Overload Fragmentation BadPin NoReachablePool Peak
-        solve_moves MovePlan Segment Move plot_moves
+        solve_moves MovePlan Segment Move plot_moves plot_trade_off
         solve method_names verify compare read read_placements read_plan write c_header ir
         plot plot_comparison plot_side_by_side plot_timeline plot_profile report Report
     """

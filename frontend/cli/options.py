@@ -38,6 +38,8 @@ class Outputs:
     """Write the plan as a C header."""
     emit: OutputFile = None
     """IR and ONNX: rewrite the program to need less memory, write it here, and plan that."""
+    trade_off: OutputFile = None
+    """TFLite: draw the arena against the slowdown as .png, .svg or .pdf, also if the model does not fit."""
     explain: bool = False
     """Show what fills each pool's peak, by group."""
 
@@ -58,12 +60,24 @@ class Outputs:
 @Parameter(name="*", group=Group("Rewriting a model", sort_key=4))
 @dataclass(frozen=True, kw_only=True)
 class Rewriting:
+    slowdown: Annotated[str | None, Parameter(metavar="PERCENT")] = None
+    """TFLite: run large layers in stripes, for at most this many more instructions, such as 10%.
+    The result has the least arena or, with --capacity, is the fastest that fits."""
     no_reorder: bool = False
     """Keep the operators in their order."""
     reuse_io: bool = False
     """TFLite: let the plan overwrite inputs, and put outputs on them, where stock does not."""
     verify: bool = False
     """TFLite: run both models in tflite-micro and compare their tensors."""
+
+    @property
+    def allowed_slowdown(self) -> float:
+        share = 0 if self.slowdown is None else _share("--slowdown", self.slowdown, "10%")
+        if share > 1:
+            raise InvalidInput(
+                f"--slowdown is {self.slowdown!r}, and the most is 100%. Give less, as in 10%."
+            )
+        return share
 
 
 @Parameter(name="*", group=Group("Reading the input", sort_key=3))
@@ -154,9 +168,7 @@ class Replanning:
             return {}
         if self.previous is None:
             raise InvalidInput("--max-growth applies only with --previous. Give both, or neither.")
-        if not (percent := re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*%|0", self.max_growth.strip())):
-            raise InvalidInput(f"--max-growth is {self.max_growth!r}. Give a percentage, as in 2%.")
-        return {"max_growth": float(f"{percent[1] or 0}e-2")}
+        return {"max_growth": _share("--max-growth", self.max_growth, "2%")}
 
 
 def given(options: Reading | Rewriting) -> dict[str, Any]:
@@ -167,6 +179,13 @@ def given(options: Reading | Rewriting) -> dict[str, Any]:
 
 def flag_of(name: str) -> str:
     return "--dim" if name == "dims" else f"--{name.replace('_', '-')}"
+
+
+def _share(flag: str, text: str, example: str) -> float:
+    """Parse a percentage. A bare number could mean a share or a percentage, so only 0 may lack the sign."""
+    if not (percent := re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*%|0", text.strip())):
+        raise InvalidInput(f"{flag} is {text!r}. Give a percentage, as in {example}.")
+    return float(f"{percent[1] or 0}e-2")
 
 
 def _size(text: str) -> int:

@@ -28,7 +28,7 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path] = (
         if path is None:
             continue
         check_writable(path)
-        if flag in ("--plot", "--profile"):
+        if flag in ("--plot", "--profile", "--trade-off"):
             output_extension(path, _PICTURES)
         if flag == "--report":
             output_extension(path, [".html", ".htm"])

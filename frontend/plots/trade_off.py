@@ -42,7 +42,7 @@ def plot_trade_off(trade_off: TradeOff, ax: Target = None, *, capacity: int | No
     for position, note in notes.items():
         text, place = f"{note}: {short_bytes(arenas[position])}", trade_off.points[position]
         side = "right" if place.slowdown else "left"
-        offset = (0 if place.slowdown else 8, -13)
+        offset = (0, -13) if place.slowdown else (4, 5)
         panel.annotate(text, place, offset, textcoords="offset points", ha=side, size=SMALL_POINTS, color=INK)
     panel.set_xlim(-0.02 * right, right)
     panel.set_ylim(0, 1.1 * max(size for _, size, _ in levels))

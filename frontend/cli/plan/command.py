@@ -47,9 +47,12 @@ def _plan_or_report_failure(request: Request) -> Outcome:
     try:
         outcome: Outcome = adapter_of(request.kind).plan(request)
     except (Infeasible, Undecided) as error:
+        files = dict(request.failure_files)
         if request.outputs.report and request.failure_subject:
-            write_files({request.outputs.report: _report(request, request.failure_subject(error))})
-            show_summary(str(request.input), {"Wrote": str(request.outputs.report)})
+            files[request.outputs.report] = _report(request, request.failure_subject(error))
+        if files:
+            write_files(files)
+            show_summary(str(request.input), {"Wrote": ", ".join(map(str, files))})
         raise
     return outcome
 
@@ -78,6 +81,7 @@ def _check_destinations(request: Request) -> None:
             "--header": header,
             "--plot": request.outputs.plot,
             "--report": request.outputs.report,
+            "--trade-off": request.outputs.trade_off,
         },
         [request.input, *([Path(request.reading.kernels)] if request.reading.kernels else [])],
     )

@@ -59,10 +59,13 @@ class Request:
     interrupted: bool = field(default=False, init=False)
     failure_subject: Callable[[Infeasible | Undecided], Subject] | None = field(default=None, init=False)
     """This makes what --report tells if the adapter ends with that error."""
+    failure_files: Mapping[Path, bytes | str] = field(default_factory=dict, init=False)
+    """These are written even if nothing fits."""
 
     def __post_init__(self) -> None:
-        emit = ["emit"] if self.outputs.emit else []  # The other outputs apply to every kind of input.
-        self.kind = checked_kind(self.input, [*given(self.reading), *emit, *given(self.rewriting)])
+        # The other outputs apply to every kind of input.
+        outputs = [name for name in ("emit", "trade_off") if getattr(self.outputs, name)]
+        self.kind = checked_kind(self.input, [*given(self.reading), *outputs, *given(self.rewriting)])
 
     @property
     def output_suffix(self) -> str | None:

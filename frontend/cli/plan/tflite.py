@@ -1,5 +1,6 @@
 """Adapts `memplan plan` and `memplan check` to a TensorFlow Lite model."""
 
+import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from memplan.cli.options import Memory, Reading
 from memplan.cli.plan.firmware import check_firmware_header, header_file, model_files
 from memplan.cli.plan.request import Outcome, Request
+from memplan.cli.plan.slowdown import chart_file, check_slowdown
+from memplan.common.text import format_seconds
 from memplan.reports.models import of_model
 from memplan.runtimes import tflite
 from memplan.runtimes.tflite import summary
@@ -35,6 +38,7 @@ def plan(request: Request) -> Outcome:
         )
     # The capacity limits the whole arena, so it must not reach the problem's pool, which is only the head.
     capacity, request.memory = _capacity(request.memory), replace(request.memory, capacity=())
+    check_slowdown(request, writes_model=writes_model)
     check_firmware_header(request)
     # Only someone who receives the reordered model can use a plan for it.
     plan_within = partial(_plan_model, request, reorder=writes_model and not rewriting.no_reorder)
@@ -43,17 +47,24 @@ def plan(request: Request) -> Outcome:
             return _plan_as_given(request, capacity)
         if rewriting.verify:
             require_runtime()
-        planned = plan_within(capacity)
+        if request.outputs.trade_off:
+            request.failure_files = chart_file(request, plan_within(None, 0), capacity)
+        began = time.perf_counter()
+        planned = plan_within(capacity, rewriting.allowed_slowdown)
     except (Infeasible, Undecided):
         if capacity is not None:
-            request.failure_subject = lambda error: of_model(plan_within(None), capacity, error)
+            request.failure_subject = lambda error: of_model(
+                plan_within(None, rewriting.allowed_slowdown), capacity, error
+            )
         raise
     rows = {"Size": f"{format_bytes(planned.head)} of head"} | summary.planned_rows(planned)
+    if planned.allowed_slowdown:
+        rows["Time"] = format_seconds(time.perf_counter() - began)
     if not writes_model:
         rows["Reordering"] = "not tried: it needs -o FILE.tflite"
     if rewriting.verify:
         rows |= summary.verification_rows(tflite.verify_model(request.input, planned.data))
-    files = model_files(request, planned)
+    files = model_files(request, planned) | dict(request.failure_files)
     return Outcome(
         planned.plan,
         headline=summary.headline_rows(planned, capacity),
@@ -70,12 +81,15 @@ def _capacity(memory: Memory) -> int | None:
     return next(iter(capacities.values()), None)
 
 
-def _plan_model(request: Request, capacity: int | None, *, reorder: bool) -> tflite.PlannedModel:
+def _plan_model(
+    request: Request, capacity: int | None, slowdown: float, *, reorder: bool
+) -> tflite.PlannedModel:
     plan_model = partial(
         tflite.plan_model,
         request.input,
         **request.reading.keywords,
         capacity=capacity,
+        slowdown=slowdown,
         reorder=reorder,
         reuse_io=request.rewriting.reuse_io,
         solve=request.solve,

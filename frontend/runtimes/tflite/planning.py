@@ -30,6 +30,7 @@ from memplan.runtimes.tflite.kernels.profile import is_built_in
 from memplan.runtimes.tflite.labels import labelled
 from memplan.runtimes.tflite.loading import Source, open_with_builds
 from memplan.runtimes.tflite.placement import Solve, Variant, file_offsets, solve_variant
+from memplan.runtimes.tflite.rewrites.operators import is_split
 from memplan.runtimes.tflite.rewrites.reorder import reordered
 from memplan.runtimes.tflite.rewrites.result import (
     Changes,
@@ -84,6 +85,7 @@ class PlannedModel:
     """Each of these outputs lies on its input."""
     changes: Changes
     """This tells which operators were rewritten, at what cost. Without a `slowdown`, none are."""
+    allowed_slowdown: float
     growth: int
     """The file is this many bytes larger than the given one."""
     search: Search = field(repr=False, compare=False)
@@ -219,11 +221,14 @@ def plan_model(
         rewrite = best_rewrite(search, model, slowdown, capacity, arena)
         if better := rewrite or replanned(replace(given, allowed=profile), baseline, arena):
             (variant, offsets, size), plan = better.packed, better.plan
-            savings[better.technique], is_reordered = arena - size, is_reordered and rewrite is not None
+            if not rewrite:  # The plan of a model that was split before builds on none of the techniques.
+                savings, is_reordered = {}, False
+                arena = _largest_size(device_arenas(model, builds, {}))
+            savings[better.technique] = arena - size
             arenas = device_arenas(variant.model, builds, offsets)
             needed = "any" if profile == profile.without_aliasing() else profile.name
         if capacity is not None and _largest_size(arenas) > capacity:
-            if slowdown or better:
+            if slowdown or better or is_split(model):
                 refuse_capacity(search, variant.model, offsets or {}, plan, capacity)
             require_fit(
                 arenas,
@@ -257,6 +262,7 @@ def plan_model(
             ties=boundary.ties,
             float_input_bytes=_float_input_bytes(model),
             changes=better.changes if better else Changes(),
+            allowed_slowdown=slowdown,
             growth=len(data) - len(model.data),
             search=search,
         )

@@ -7,6 +7,8 @@ from memplan.runtimes.tflite.arena.tail import Arena
 from memplan.runtimes.tflite.checking import Verification
 from memplan.runtimes.tflite.kernels.profile import load_profile
 from memplan.runtimes.tflite.planning import PlannedModel
+from memplan.runtimes.tflite.rewrites.packer import ENGINE
+from memplan.runtimes.tflite.rewrites.search import USUAL_SLOWDOWN
 from memplan.solver.model.labels import shortened
 from memplan.solver.model.units import format_bytes
 
@@ -19,7 +21,7 @@ def headline_rows(planned: PlannedModel, capacity: int | None = None) -> dict[st
         rows["Arena"] += f"\nthat is with GCC; with Arm Compiler 6, {by_arm:,}{too_large}"
     if planned.savings:
         rows["Saved by"] = "\n".join(f"{by}: {format_bytes(size)}" for by, size in planned.savings.items())
-    rows |= _change_rows(planned)
+    rows |= _change_rows(planned, capacity)
     if advice := _advice(planned):
         rows["To save more"] = "\n".join(advice)
     if planned.warnings:
@@ -27,13 +29,13 @@ def headline_rows(planned: PlannedModel, capacity: int | None = None) -> dict[st
     return rows
 
 
-def _change_rows(planned: PlannedModel) -> dict[str, str]:
+def _change_rows(planned: PlannedModel, capacity: int | None) -> dict[str, str]:
     changes = planned.changes
     lines = [f"{_operators(run.operators)} in {run.stripes} stripes" for run in changes.runs]
     if changes.dilated:
         lines.append(f"{_operators(changes.dilated)} with a dilation, so that input and output overlap")
     if not lines:
-        return {}
+        return {"Rewritten": f"nothing: {_why_not(planned, capacity)}"} if planned.allowed_slowdown else {}
     rows = {
         "Rewritten": "\n".join(lines),
         "Slowdown": f"about {changes.slowdown:+.1%} instructions (estimated)",
@@ -42,6 +44,12 @@ def _change_rows(planned: PlannedModel) -> dict[str, str]:
     if changes.new_operators:
         rows["Register"] = f"{', '.join(changes.new_operators)}, beside the operators that the model had"
     return rows
+
+
+def _why_not(planned: PlannedModel, capacity: int | None) -> str:
+    if capacity is not None:
+        return "the model fits as it is"
+    return planned.search.obstacle or "no rewrite within the slowdown was found to make the arena smaller"
 
 
 def _operators(numbers: tuple[int, ...]) -> str:
@@ -80,7 +88,9 @@ def _listed(devices: list[str]) -> str:
 def _advice(planned: PlannedModel) -> list[str]:
     if all(arena.floor >= arena.head + arena.tail for arena in planned.arenas.values()):
         return ["no plan can: loading the model takes more room than running it"]
-    advice = list(filter(None, [planned.search.advice(planned.arena)]))
+    advice = []
+    if planned.allowed_slowdown < USUAL_SLOWDOWN and (rewrites := planned.search.advice(planned.arena)):
+        advice.append(rewrites)
     if planned.device is None and planned.kernels == "any":
         advice.append("name your --device: a Cortex-M's kernels let outputs overlap their inputs")
     if 2 * planned.float_input_bytes > planned.head:
@@ -98,6 +108,13 @@ def planned_rows(planned: PlannedModel) -> dict[str, str]:
     """Give the parts of the arena, and the kernels that the plan needs."""
     rows = head_rows(planned.head, planned.stock_head, planned.device) | tail_rows(planned.arenas)
     rows |= profile_rows(planned.kernels)
+    if planned.plan.engine == ENGINE:
+        rows["Status"] = "feasible (the search for rewrites is fixed, so more --effort does not change it)"
+        rows["Lower bound"] = (
+            f"{format_bytes(planned.plan.lower_bound)}: the inputs, which no rewrite shrinks"
+        )
+    elif planned.allowed_slowdown and planned.plan.status == "optimal":
+        rows["Status"] = "optimal (proved for the operators as they are)"
     if planned.kept:
         rows["Kept"] = "\n".join(f"{_short(name)} is output {at}" for name, at in planned.kept.items())
     if planned.ties:

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from memplan.runtimes.tflite.loading import Source
-from memplan.runtimes.tflite.planning import plan_model
+from memplan.runtimes.tflite.planning import PlannedModel, plan_model
 from memplan.runtimes.tflite.rewrites.result import checked_slowdown
+from memplan.solver.model.errors import InvalidInput
+
+USUAL_LIMIT = 0.2
 
 
 class Point(NamedTuple):
@@ -25,10 +28,16 @@ class TradeOff:
     device: str | None
 
 
-def trade_off(source: Source, *, up_to: float = 0.2, **options: Any) -> TradeOff:
+def trade_off(source: Source, *, up_to: float = USUAL_LIMIT, **options: Any) -> TradeOff:
     """Plan a model at about ten slowdowns, `up_to` a limit. The `options` are those of `plan_model`."""
     limit = checked_slowdown(up_to)
-    plain = plan_model(source, **options)
+    if given := sorted(options.keys() & {"slowdown", "capacity"}):
+        raise InvalidInput(f"trade_off finds the arena at every slowdown `up_to` a limit. Drop `{given[0]}`.")
+    return trade_off_of(plan_model(source, **options), limit)
+
+
+def trade_off_of(plain: PlannedModel, limit: float) -> TradeOff:
+    """Find the points for a model that was planned without a slowdown."""
     found = plain.search.samples(limit, below=plain.arena)
     found += filter(None, [plain.search.smallest(limit, below=plain.arena)])
     samples = [Point(max(each.slowdown, 0), int(each.packer.arena)) for each in found]

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from memplan.heuristics.arrays import UNLIMITED
+from memplan.heuristics.arrays import UNLIMITED, Ints
+from memplan.heuristics.packing import Separations
 from memplan.runtimes.splitting.blocks import Blocks
 from memplan.runtimes.splitting.offsets import first_fit, lower
 from memplan.runtimes.tflite.arena.builds import device_arenas
@@ -16,6 +17,7 @@ from memplan.runtimes.tflite.self_copies import layout_as_plan, row_copies
 from memplan.solver.model.plan import Plan
 from memplan.solver.verifier.checks import verify
 
+ENGINE = "CP-SAT, on blocks of tensors"
 QUICK_WORK, FULL_WORK = 0.04, 0.3  # A unit takes about 5 s.
 
 
@@ -39,7 +41,7 @@ class Packed(NamedTuple):
         model, build = self.variant.model, baseline.builds[0]
         plan = layout_as_plan(model, build.profile, build.layout(model, self.offsets))
         verify(plan.problem, plan)
-        return replace(plan, engine="CP-SAT", lower_bound=least_head(self.variant))
+        return replace(plan, engine=ENGINE, lower_bound=least_head(self.variant))
 
 
 def least_head(variant: Variant) -> int:
@@ -50,6 +52,18 @@ def least_head(variant: Variant) -> int:
 def scratch_profiles(baseline: Baseline) -> list[Profile]:
     """Return the profiles whose scratch buffers get holes. Any other build must only not exceed stock."""
     return [build.profile for build in baseline.builds if not (build.arm_compiler or build.decodes_elsewhere)]
+
+
+class _Arrangement(NamedTuple):
+    """These are blocks with places that keep their separations, in units of the alignment."""
+
+    blocks: Blocks
+    separations: Separations
+    places: Ints
+
+    @property
+    def top(self) -> int:
+        return int((self.places + self.blocks.sizes).max())
 
 
 class Packer:
@@ -65,7 +79,7 @@ class Packer:
         self._copies = row_copies(variant.model)
         self._untried = self._loose_sets()
         self._top = UNLIMITED  # This is that of the best layout, in units of the alignment.
-        self._blocks: Blocks | None = None
+        self._current: _Arrangement | None = None
         self.best: Packed | None = None
 
     @property
@@ -74,16 +88,15 @@ class Packer:
 
     def improve(self, work: float) -> float:
         """Spend some more work on the layout, and return the arena."""
-        while work > 0 and (self._blocks or self._untried):
-            blocks = self._blocks or self._next_blocks()
-            own_top = int((self._places + blocks.sizes).max())
-            found = lower(blocks.sizes, self._separations, self._places, min(own_top, self._top), work)
-            if found.offsets is not None:
-                self._places = found.offsets
-            self._offer(blocks)
+        while work > 0 and (self._current or self._untried):
+            current = self._current or self._arranged(self._untried.pop(0))
+            top = min(current.top, self._top)
+            found = lower(current.blocks.sizes, current.separations, current.places, top, work)
+            self._current = current if found.offsets is None else current._replace(places=found.offsets)
+            self._offer(self._current)
             if not found.is_exhausted:
                 break
-            work, self._blocks = work - found.work, None
+            work, self._current = work - found.work, None
         return self.arena
 
     def _loose_sets(self) -> list[frozenset[str]]:
@@ -95,19 +108,17 @@ class Packer:
         inputs, results = ({name for name in ends if not is_part(name)} for ends in (sources, targets))
         return list(dict.fromkeys([always, always | results, always | inputs, always | sources | targets]))
 
-    def _next_blocks(self) -> Blocks:
-        self._blocks = Blocks(self._problem, self._copies, self._untried.pop(0))
-        self._separations = self._blocks.separations()
-        self._places = first_fit(self._separations)
-        return self._blocks
+    def _arranged(self, loose: frozenset[str]) -> _Arrangement:
+        blocks = Blocks(self._problem, self._copies, loose)
+        separations = blocks.separations()
+        return _Arrangement(blocks, separations, first_fit(separations))
 
-    def _offer(self, blocks: Blocks) -> None:
-        """Replay the current layout as the runtime will complete it, and keep it if it is the best."""
-        top = int((self._places + blocks.sizes).max())
-        if top >= self._top:
+    def _offer(self, arrangement: _Arrangement) -> None:
+        """Replay a layout as the runtime will complete it, and keep it if it is the best."""
+        if arrangement.top >= self._top:
             return
-        by_name = blocks.offsets(self._places)
+        by_name = arrangement.blocks.offsets(arrangement.places)
         proposal = Plan.from_offsets(self._problem, [by_name[name] for name in self._problem.names])
         offsets = with_intact_inputs_on_top(self._variant, proposal)
         if (packed := Packed.judge(self._variant, offsets, self._baseline)) and packed.arena < self.arena:
-            self.best, self._top = packed, top
+            self.best, self._top = packed, arrangement.top

@@ -25,7 +25,8 @@ _MOST_OPERATORS = 1_500
 _MOST_CALLS = 400  # Each comes with about two copies.
 _MOST_PACKED = 8
 _LEAST_GAIN = 0.01  # A rewrite must save this share of the arena to be worth its operators.
-_USUAL_SLOWDOWN, _ADVISED_BELOW = 0.1, 0.9
+USUAL_SLOWDOWN = 0.1
+_ADVISED_BELOW = 0.9
 _PACKING_LOSS = 1.04  # A packed arena is typically this much above its estimate.
 
 
@@ -77,12 +78,12 @@ class Search:
 
     def advice(self, arena: int) -> str | None:
         """Say what the usual slowdown would save, if that is clearly more than an estimate's error."""
-        estimate = self.estimate(_USUAL_SLOWDOWN)
+        estimate = self.estimate(USUAL_SLOWDOWN)
         if estimate is None or estimate * _PACKING_LOSS > arena * _ADVISED_BELOW:
             return None
         about = int(float(f"{estimate * _PACKING_LOSS:.2g}"))
         return (
-            f"--slowdown {_USUAL_SLOWDOWN:.0%}: rewriting some layers gives an arena of about {about:,} bytes"
+            f"--slowdown {USUAL_SLOWDOWN:.0%}: rewriting some layers gives an arena of about {about:,} bytes"
         )
 
     def smallest(self, slowdown: float, below: int) -> Candidate | None:
