@@ -40,6 +40,8 @@ def plain(text: str, style: str = "") -> Text:
     """Keep line ends, and spell out other control characters and whatever the terminal cannot encode."""
     shown = "\n".join(map(printable, text.split("\n")))
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    if not "→".encode(encoding, "ignore"):
+        shown = shown.replace("→", "->")
     return Text(shown.encode(encoding, "backslashreplace").decode(encoding), style)
 
 

@@ -62,6 +62,8 @@ def plan(request: Request) -> Outcome:
         rows["Time"] = format_seconds(time.perf_counter() - began)
     if not writes_model:
         rows["Reordering"] = "not tried: it needs -o FILE.tflite"
+        if request.outputs.header and not planned.unchanged:
+            rows["Header"] = "its arena is too small for the model as it is: add -o FILE.tflite, and use that"
     if rewriting.verify:
         rows |= summary.verification_rows(tflite.verify_model(request.input, planned.data))
     files = model_files(request, planned) | dict(request.failure_files)
@@ -141,5 +143,7 @@ def check(path: Path, reading: Reading, memory: Memory) -> dict[str, str]:
         if not has_plan(model):
             return {"Plan": "none: TFLite Micro lays the model out itself", **rows}
         rows["Without the plan"] = format_bytes(builds[0].layout(model, {}).head)
-        needs = read_needs(model) if reading.kernels is None and reading.device is None else None
+        if reading.kernels or reading.device:
+            return rows | {"Checked for": builds[0].profile.name}
+        needs = read_needs(model)
         return rows | summary.profile_rows(needs.kernels if needs else builds[0].profile.name)

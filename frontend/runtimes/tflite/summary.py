@@ -1,16 +1,22 @@
 """Puts a planned model's arena, kernels and verification into rows of text, by label."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 
 from memplan.common.text import counted
 from memplan.runtimes.tflite.arena.tail import Arena
 from memplan.runtimes.tflite.checking import Verification
 from memplan.runtimes.tflite.kernels.profile import load_profile
-from memplan.runtimes.tflite.planning import PlannedModel
+from memplan.runtimes.tflite.planning import PlannedModel, plan_model
 from memplan.runtimes.tflite.rewrites.packer import ENGINE
 from memplan.runtimes.tflite.rewrites.search import USUAL_SLOWDOWN
+from memplan.solver.model.errors import InvalidInput, Undecided
 from memplan.solver.model.labels import shortened
 from memplan.solver.model.units import format_bytes
+from memplan.solver.solve import solve
+
+_TYPICAL_DEVICES = ("cortex-m4", "cortex-m55")
 
 
 def headline_rows(planned: PlannedModel, capacity: int | None = None) -> dict[str, str]:
@@ -91,8 +97,8 @@ def _advice(planned: PlannedModel) -> list[str]:
     advice = []
     if planned.allowed_slowdown < USUAL_SLOWDOWN and (rewrites := planned.search.advice(planned.arena)):
         advice.append(rewrites)
-    if planned.device is None and planned.kernels == "any":
-        advice.append("name your --device: a Cortex-M's kernels let outputs overlap their inputs")
+    if planned.device is None and planned.search.baseline.builds[0].profile.name == "any":
+        advice += _device_advice(planned)
     if 2 * planned.float_input_bytes > planned.head:
         size = format_bytes(planned.float_input_bytes)
         advice.append(f"convert the model with an int8 input: the float one takes {size}")
@@ -102,6 +108,23 @@ def _advice(planned: PlannedModel) -> list[str]:
             f"{format_bytes(planned.io_cost)}"
         )
     return advice
+
+
+def _device_advice(planned: PlannedModel) -> list[str]:
+    """Say what naming a device would save. A quick plan gives a size that the full one can reach."""
+    quick_plan = partial(
+        plan_model,
+        planned.search.baseline.model.data,
+        keep=planned.kept,
+        tie=planned.ties,
+        reorder=planned.reordered,
+        solve=partial(solve, method="greedy"),
+    )
+    for device in _TYPICAL_DEVICES:
+        with suppress(InvalidInput, Undecided):  # A tie that holds here may be out of a quick plan's reach.
+            if (arena := quick_plan(device=device).arena) < planned.arenas[device].size:
+                return [f"name your --device: on {device}, the arena is then {arena:,} bytes or less"]
+    return []
 
 
 def planned_rows(planned: PlannedModel) -> dict[str, str]:

@@ -1,10 +1,14 @@
 """Plans for named devices and for none, and holds the whole arena to a capacity."""
 
+import io
 import json
+import re
+import sys
 
 import numpy as np
 import pytest
 
+from memplan.cli.terminal import plain
 from memplan.runtimes import tflite
 from memplan.runtimes.tflite.file.builder import ModelBuilder
 from memplan.runtimes.tflite.file.flatbuffer import pack, schema, unpack
@@ -15,6 +19,7 @@ from memplan.runtimes.tflite.kernels.profile import load_profile
 from memplan.solver.model.errors import Infeasible, InvalidInput, InvalidPlan
 from tests.cli.running import run
 from tests.runtimes.tflite.graphs import random_graph
+from tests.runtimes.tflite.layers import Layer, layer_model
 
 EXAMPLE = tflite.example_model()
 
@@ -215,3 +220,57 @@ def test_steps_are_named_after_operators_and_buffers_grouped_by_scope():
     assert {"inputs", "scratch", "net/block1"} <= set(plan.problem.columns.groups)
     assert "2 CONV_2D" in str(plan.explain())
     assert "x" * 100 not in str(plan.explain())
+
+
+@pytest.mark.parametrize(
+    ("device", "kernels"),
+    [
+        ("esp32", "cmsis-nn-dsp"),
+        ("m4", "cmsis-nn-helium"),
+        ("m4", "esp-nn-esp32"),
+        ("esp32", "esp-nn-esp32-s3"),
+    ],
+)
+def test_kernels_that_the_device_cannot_run_are_refused(device, kernels):
+    with pytest.raises(InvalidInput, match=f"cannot run the kernels of {kernels}"):
+        tflite.plan_model(EXAMPLE, device=device, kernels=kernels)
+
+
+def test_a_library_without_a_device_gives_the_arenas_of_its_own_devices(tmp_path):
+    (model := tmp_path / "model.tflite").write_bytes(EXAMPLE)
+    assert "on cortex-m55, m85 Saved" in words(run("plan", model, "--kernels", "cmsis-nn-helium"))
+
+
+def test_the_default_plan_saves_even_where_scratch_is_as_large_as_the_tensors():
+    planned = tflite.plan_model(EXAMPLE)
+    assert all(arena.size < planned.stock_arenas[name].size for name, arena in planned.arenas.items())
+
+
+def test_the_advice_to_name_a_device_gives_a_size_that_is_reached(tmp_path):
+    (model := tmp_path / "model.tflite").write_bytes(EXAMPLE)
+    summary = words(run("plan", model, "-o", tmp_path / "planned.tflite"))
+    promised = int(re.search(r"on cortex-m4, the arena is then ([\d,]+)", summary)[1].replace(",", ""))
+    default = tflite.plan_model(EXAMPLE).arenas["cortex-m4"].size
+    assert tflite.plan_model(EXAMPLE, device="cortex-m4").arena <= promised < default
+
+
+def test_without_a_device_a_kernels_fault_on_any_device_is_told():
+    strided = layer_model(Layer("CONV_2D", "int8", 1, 1, 16, 8, 8, taps_w=5, stride_w=2, same_padding=1))
+    assert tflite.plan_model(strided, device="cortex-m4").warnings == ()
+    (warning,) = tflite.plan_model(strided).warnings
+    assert "Helium kernel for 1xN filters" in warning
+
+
+def test_checking_for_other_kernels_does_not_say_that_the_plan_needs_them(tmp_path):
+    (model := tmp_path / "planned.tflite").write_bytes(tflite.plan_model(EXAMPLE).data)
+    summary = words(run("check", model, "--device", "cortex-m55"))
+    assert "Checked for cmsis-nn-helium" in summary
+    assert "ONLY" not in summary
+
+
+@pytest.mark.parametrize(
+    ("encoding", "shown"), [("cp1252", "2 -> 1"), ("ascii", "2 -> 1"), ("utf-8", "2 → 1")]
+)
+def test_the_arrow_suits_the_console(monkeypatch, encoding, shown):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding))
+    assert plain("2 → 1").plain == shown

@@ -32,6 +32,7 @@ BUILDS = {
     "esp32-s3": [*ESP, "CONFIG_IDF_TARGET_ESP32S3"],
     "esp32-s3 unoptimised": ["ESP_PLATFORM", "CONFIG_IDF_TARGET_ESP32S3"],
 }
+DEVICE_OF_BUILD = {"plain": "cortex-m3", "dsp": "cortex-m4", "helium": "cortex-m55", "esp32": "esp32"}
 MOCK_RESOLVER = """
 #include <cstdio>
 enum TfLiteStatus { kTfLiteOk };
@@ -114,6 +115,8 @@ def test_the_files_compile_to_the_model_and_register_each_operator_once(compiler
         ({"device": "cortex-m4", "kernels": "reference"}, {"dsp without CMSIS-NN"}),
         ({"kernels": "reference"}, {"host", "dsp without CMSIS-NN"}),
         ({"kernels": "cmsis-nn-helium"}, {"helium"}),
+        ({"device": "cortex-m33", "kernels": "cmsis-nn-plain"}, {"plain"}),
+        ({"device": "cortex-m55", "kernels": "cmsis-nn-dsp"}, {"dsp"}),
     ],
     ids=str,
 )
@@ -123,8 +126,18 @@ def test_only_the_planned_build_compiles_and_it_gets_the_printed_arena(compiler,
     (folder / "tensorflow/lite/micro/micro_mutable_op_resolver.h").write_text("")
     planned = tflite.plan_model(EXAMPLE, **options)
     sizes = {name: arena_size(compiler, macros) for name, macros in BUILDS.items()}
-    assert sizes == {name: planned.arena if name in accepted else None for name in BUILDS}
+    on_device = {name: planned.arenas.get(device) for name, device in DEVICE_OF_BUILD.items()}
+    printed = {name: arena.size for name, arena in on_device.items() if arena and not options}
+    if options == {"kernels": "reference"}:
+        printed = {"dsp without CMSIS-NN": planned.arenas["cortex-m4"].size}
+    assert sizes == {name: printed.get(name, planned.arena) if name in accepted else None for name in BUILDS}
     assert tflite.check_model("model.cc", **options).peak == planned.head
+
+
+def test_without_a_device_arm_compiler_gets_its_own_arena_too(compiler):
+    assert run("plan", "given.tflite", "--header", "plan.h").status == 0
+    by_gcc = arena_size(compiler, BUILDS["dsp"], "plan.h")
+    assert by_gcc < arena_size(compiler, [*BUILDS["dsp"], "__ARMCC_VERSION"], "plan.h")
 
 
 def test_other_compilers_get_their_own_arena(compiler):
@@ -141,6 +154,11 @@ def test_the_header_option_gives_the_head_and_the_printed_arena(compiler, folder
     result = run("plan", "given.tflite", "-o", output, "--header", "plan.h")
     assert f"→ {arena_size(compiler, [], 'plan.h'):,} bytes" in result.out
     assert "PLAN_WORKSPACE_SIZE" in (folder / "plan.h").read_text()
+    assert "add -o" not in result.out
+
+
+def test_a_header_without_its_model_comes_with_a_warning():
+    assert "add -o" in run("plan", "given.tflite", "--header", "plan.h", "--device", "m4").out
 
 
 def test_a_custom_operator_gets_room_in_the_resolver_and_no_promise(compiler, folder):

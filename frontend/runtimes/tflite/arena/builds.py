@@ -9,8 +9,9 @@ from memplan.runtimes.tflite.arena.greedy import Layout, decoded_weights, replay
 from memplan.runtimes.tflite.arena.tail import Arena, overhead, resource_table_size
 from memplan.runtimes.tflite.file.model import Model
 from memplan.runtimes.tflite.file.offline_plan import Offsets
-from memplan.runtimes.tflite.kernels.devices import DEVICES, Device, find_device
+from memplan.runtimes.tflite.kernels.devices import DEVICES, LIBRARIES, Device, find_device
 from memplan.runtimes.tflite.kernels.profile import Profile, load_profile
+from memplan.solver.model.errors import InvalidInput
 
 Kernels: TypeAlias = str | Path | None
 """A built-in profile's name, or a file. None means the device's usual library or, without a device, "any"."""
@@ -26,6 +27,9 @@ class Build:
     arm_compiler: bool = False
     decodes_elsewhere: bool = False
     """If so, the outputs of DECODE have a memory of their own."""
+
+    def by_arm_compiler(self) -> "Build":
+        return replace(self, profile=self.profile.on(self.devices[0], arm_compiler=True), arm_compiler=True)
 
     def layout(self, model: Model, offsets: Offsets) -> Layout:
         return replay(model, self.profile, offsets, decoded_weights(model) if self.decodes_elsewhere else ())
@@ -45,15 +49,26 @@ def builds_for(kernels: Kernels, device: str | None) -> Builds:
     if device is not None:
         named = find_device(device)
         profile = load_profile(kernels, named)
-        by_gcc, by_arm = Build(profile, (named,)), Build(profile.on(named, arm_compiler=True), (named,), True)
-        return (by_gcc, by_arm) if named.is_arm else (by_gcc,)
+        _check_library(profile, named)
+        by_gcc = Build(profile, (named,))
+        return (by_gcc, by_gcc.by_arm_compiler()) if named.is_arm else (by_gcc,)
     profile = load_profile(kernels)
     # A user's file describes a library of its own, so the devices' usual ones do not come into it.
     general = profile if profile.name == "any" else replace(profile, is_reference=True)
     alike: dict[object, list[Device]] = {}
     for each in DEVICES.values():
-        alike.setdefault((general.on(each).library, each.is_arm), []).append(each)
+        if profile.library in (None, each.library):
+            alike.setdefault((general.on(each).library, each.is_arm), []).append(each)
     return Build(profile), *(Build(general.on(group[0]), tuple(group)) for group in alike.values())
+
+
+def _check_library(profile: Profile, device: Device) -> None:
+    if profile.library in LIBRARIES.values() and profile.library not in device.libraries:
+        names = ", ".join(library.name for library in device.libraries)
+        raise InvalidInput(
+            f"{device.name} cannot run the kernels of {profile.name}. Leave --kernels out, or give one of "
+            f"{names}, reference or any."
+        )
 
 
 def device_arenas(model: Model, builds: Builds, offsets: Offsets) -> Mapping[str, Arena]:
@@ -73,10 +88,11 @@ def arm_compiler_arena(model: Model, builds: Builds, offsets: Offsets) -> int | 
 
 
 def warnings_about(model: Model, builds: Builds) -> tuple[str, ...]:
-    """Say which operators the first build's kernels may get wrong, and what the arena leaves out."""
+    """Say which operators the builds' kernels may get wrong, and what the arena leaves out."""
     affected: dict[str, list[str]] = {}
     for operator, label in model.operator_labels.items():
-        if fault := builds[0].profile.fault(operator):
+        faults = (build.profile.fault(operator) for build in builds if not build.arm_compiler)
+        for fault in filter(None, dict.fromkeys(faults)):
             affected.setdefault(fault, []).append(label)
     warnings = [f"operator {', '.join(labels)}: {fault}" for fault, labels in affected.items()]
     if table := resource_table_size(model):

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from memplan.runtimes.tflite.arena.builds import Build
+from memplan.runtimes.tflite.arena.builds import Build, Builds
 from memplan.runtimes.tflite.kernels.cmsis_nn import CmsisNn
 from memplan.runtimes.tflite.kernels.devices import Device
 from memplan.runtimes.tflite.kernels.esp_nn import EspNn
+from memplan.runtimes.tflite.kernels.library import Library
 from memplan.runtimes.tflite.kernels.profile import is_built_in
 
 # These are the tests by which CMSIS-NN picks its code path.
@@ -26,27 +27,47 @@ class Guard(NamedTuple):
     violation: str  # The build stops if this condition holds for the preprocessor.
     message: str
 
+    @property
+    def requirement(self) -> str:
+        """This is the opposite condition. A violation is one term, so it needs no further brackets."""
+        return f"!{self.violation}".removeprefix("!!")
+
+
+_COMPRESSION = Guard(
+    "defined(USE_TFLM_COMPRESSION)", "This arena is not sized for a build with USE_TFLM_COMPRESSION."
+)
+
+
+def configuration_lines(builds: Builds) -> list[str]:
+    """Return the lines that bring in ESP-IDF's settings, if a check or a condition may need them."""
+    needed = any(not device.is_arm for build in builds for device in build.devices)
+    return ["#ifdef ESP_PLATFORM", '#include "sdkconfig.h"', "#endif"] if needed else []
+
 
 def guard_lines(build: Build) -> list[str]:
     """Return the checks for a build. There are none if it names neither a device nor a built-in library."""
-    library = build.profile.library
-    lines = []
-    if isinstance(library, EspNn) or any(not device.is_arm for device in build.devices):
-        lines += ["#ifdef ESP_PLATFORM", '#include "sdkconfig.h"', "#endif"]
-    guards = [guard for device in build.devices for guard in _device_guards(device)]
+    checks = ([f"#if {violation}", f'#error "{message}"', "#endif"] for violation, message in _guards(build))
+    return [line for check in checks for line in check]
+
+
+def condition_for(build: Build) -> str:
+    """Return the condition under which the preprocessor is part of this build, for any of its devices."""
+    if isinstance(build.profile.library, CmsisNn | EspNn):
+        return " && ".join(guard.requirement for guard in _guards(build))
+    return _CORTEX_M if build.devices[0].is_arm else f"!({_CORTEX_M})"
+
+
+def _guards(build: Build) -> list[Guard]:
+    guards = [_processor_guard(device, build.profile.library) for device in build.devices]
+    guards += [_COMPRESSION] if build.devices else []
     guards += _library_guards(build) if is_built_in(build.profile.name) else []
-    for violation, message in dict.fromkeys(guards):
-        lines += [f"#if {violation}", f'#error "{message}"', "#endif"]
-    return lines
+    return list(dict.fromkeys(guards))
 
 
-def _device_guards(device: Device) -> list[Guard]:
-    compression = Guard(
-        "defined(USE_TFLM_COMPRESSION)", "This arena is not sized for a build with USE_TFLM_COMPRESSION."
-    )
-    if isinstance(device.library, CmsisNn):
-        return [_core_guard(device.library), compression]
-    return [_chip_guard(device.name), compression]
+def _processor_guard(device: Device, library: Library | None) -> Guard:
+    """Check for the device. One that is planned for a simpler path of CMSIS-NN must be built for that."""
+    cmsis_nn = library if isinstance(library, CmsisNn) else device.library
+    return _core_guard(cmsis_nn) if isinstance(cmsis_nn, CmsisNn) else _chip_guard(device.name)
 
 
 def _core_guard(library: CmsisNn) -> Guard:
@@ -81,4 +102,4 @@ def _library_guards(build: Build) -> list[Guard]:
     if not build.profile.is_reference:
         return []
     others = " || ".join(f"defined({macro})" for macro in _LIBRARY_MACROS)
-    return [Guard(others, f"This model is planned for the reference kernels. {_PLAN_AGAIN}")]
+    return [Guard(f"({others})", f"This model is planned for the reference kernels. {_PLAN_AGAIN}")]

@@ -15,6 +15,12 @@ class Device:
     is_arm: bool = True
     """For Arm, GCC makes an enum as small as it can, and there is a second compiler, which does not."""
 
+    @property
+    def libraries(self) -> tuple[Library, ...]:
+        """It can run these built-in libraries. A Cortex-M may be built without its extensions."""
+        paths = (cmsis_nn.PLAIN, cmsis_nn.DSP, cmsis_nn.HELIUM)
+        return paths[: paths.index(self.library) + 1] if self.library in paths else (self.library,)
+
 
 DEVICES = {
     device.name: device
