@@ -40,6 +40,11 @@ def span_totals(first: Ints, stop: Ints, amount: Floats | Bools) -> Floats:
     return before[stop] - before[first]
 
 
+def stable_order(indices: Ints) -> Ints:
+    """Returns the stable `argsort` of values from 0 to 2^31. Sorting them with their positions is faster."""
+    return np.sort(indices << 32 | np.arange(len(indices))) & 0xFFFF_FFFF
+
+
 def group_starts(ascending: Ints, groups: int) -> Ints:
     """Returns the index in `ascending` at which each value from 0 to `groups`, inclusive, begins."""
     return np.bincount(ascending + 1, minlength=groups + 1).cumsum()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, Ints
-from memplan.heuristics.intervals import group_starts, index_ranges, section_totals, to_sections
+from memplan.heuristics.intervals import group_starts, index_ranges, section_totals, stable_order, to_sections
 from memplan.heuristics.jit import inline_kernel
 
 NO_PAIRS = np.empty((0, 4), np.int64)
@@ -46,9 +46,11 @@ class Separations(NamedTuple):
         if not len(pairs):
             nothing = np.empty(0, np.int64)
             return cls(np.zeros(buffers + 1, np.int64), nothing, nothing, nothing)
-        both = np.vstack([pairs, pairs[:, [1, 0, 3, 2]] * [1, 1, -1, -1]])
-        buffer, *entries = both[np.lexsort((both[:, 3], both[:, 0]))].T.copy()
-        return cls(group_starts(buffer, buffers), *entries)
+        a, b, below, above = pairs.T
+        buffer, *entries = map(np.concatenate, [(a, b), (b, a), (below, -above), (above, -below)])
+        order = stable_order(np.unique(entries[2]).searchsorted(entries[2]))
+        order = order[stable_order(buffer[order])]  # Each buffer's entries ascend by `above`.
+        return cls(group_starts(buffer, buffers), *(column[order] for column in entries))
 
     def pairs(self) -> Ints:
         """Returns each separation once, as a row for `of_pairs`."""

@@ -5,15 +5,14 @@ All the boxes of one buffer move together with its offset.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from memplan.heuristics.arrays import Bools, Ints
-from memplan.heuristics.intervals import merged_ranges
-from memplan.solver.model.buffers import Gap
+from memplan.heuristics.arrays import NONE, Bools, Ints
+from memplan.heuristics.intervals import merged_ranges, stable_order
 from memplan.solver.model.errors import MAX_STEP, MIN_STEP
 from memplan.solver.model.problem import Problem
 from memplan.solver.model.rules import Window
@@ -48,15 +47,19 @@ def boxes_of(problem: Problem) -> Boxes:
         )
     plain = Boxes(np.arange(len(problem)), np.zeros(len(problem), np.int64), columns.size, start, stop)
     is_plain = columns.size > 0
-    shaped: list[Window] = []
-    for row, windows in _irregular_windows(problem).items() if problem.timeline else ():
-        is_plain[row] = False
-        shaped += windows
-    if not shaped:
+    if not (problem.timeline and (columns.gaps or problem.views)):
         return plain if is_plain.all() else plain.take(is_plain)
+    is_plain[list(columns.gaps)] = False
+    is_plain |= columns.read_only & (columns.size > 0)
+    own = _joined(plain.take(is_plain), _around_gaps(problem))
+    if not (views := _irregular_windows(problem)):
+        return own
+    has_views = np.isin(own.owner, list(views))
+    for window in map(Window._make, np.column_stack(own.take(has_views)).tolist()):
+        views[window.owner].append(window)
+    shaped = chain.from_iterable(_disjoint(row, windows) for row, windows in views.items())
     table = np.fromiter(chain.from_iterable(shaped), np.int64).reshape(-1, len(Boxes._fields))
-    merged = Boxes(*np.hstack([np.array(plain.take(is_plain)), table.T]))
-    return merged.take(np.argsort(merged.owner, kind="stable"))
+    return _joined(own.take(~has_views), Boxes(*table.T))
 
 
 def live_bytes(boxes: Boxes) -> tuple[Ints, Ints]:
@@ -70,33 +73,43 @@ def live_bytes(boxes: Boxes) -> tuple[Ints, Ints]:
     return steps, np.cumsum(change)
 
 
+def _joined(*tables: Boxes) -> Boxes:
+    merged = Boxes(*map(np.concatenate, zip(*tables, strict=True)))
+    return merged.take(stable_order(merged.owner))
+
+
 def _irregular_windows(problem: Problem) -> dict[int, list[Window]]:
-    """Return, by row, the windows of each buffer that is not just one box. They do not overlap."""
+    """Return, by row, the views that may hold bytes at a step at which their buffer does not."""
     columns = problem.columns
-    windows: dict[int, list[Window]] = {row: [] for row in columns.gaps}
+    windows: dict[int, list[Window]] = defaultdict(list)
     for view in problem.resolved_rules.views.values():
         row = view.owner
-        if row in columns.gaps or view.start < columns.start.item(row) or view.stop > columns.stop.item(row):
-            windows.setdefault(row, []).append(view)
-    for row, held in windows.items():
-        whole = Window(row, 0, columns.size.item(row), columns.start.item(row), columns.stop.item(row))
-        own = _around_gaps(whole, columns.gaps.get(row, ()))
-        held[:] = _disjoint(row, _not_empty([*held, *own])) if held else _not_empty(own)
-    return {row: held for row, held in windows.items() if not columns.read_only[row]}
+        outlives = view.start < columns.start.item(row) or view.stop > columns.stop.item(row)
+        holds_bytes = view.lo < view.hi and view.start < view.stop
+        if (outlives or row in columns.gaps) and holds_bytes and not columns.read_only[row]:
+            windows[row].append(view)
+    return windows
 
 
-def _around_gaps(whole: Window, gaps: Sequence[Gap]) -> Iterator[Window]:
-    row, lo, hi, step, stop = whole
-    for gap in gaps:
-        yield Window(row, lo, hi, step, gap.start)
-        if gap.keep:
-            yield Window(row, *gap.keep, gap.start, gap.stop)
-        step = gap.stop
-    yield Window(row, lo, hi, step, stop)
-
-
-def _not_empty(windows: Iterable[Window]) -> list[Window]:
-    return [window for window in windows if window.lo < window.hi and window.start < window.stop]
+def _around_gaps(problem: Problem) -> Boxes:
+    """Return what the writable buffers with gaps hold, each in order of time."""
+    columns = problem.columns
+    listed = (
+        (row, gap.start, gap.stop, *(gap.keep or (0, 0)))
+        for row, gaps in columns.gaps.items()
+        for gap in gaps
+    )
+    row, start, stop, lo, hi = np.fromiter(chain.from_iterable(listed), np.int64).reshape(-1, 5).T
+    is_first, is_last = np.diff(row, prepend=NONE) != 0, np.diff(row, append=NONE) != 0
+    whole = row, np.zeros_like(row), columns.size[row]
+    before = *whole, np.where(is_first, columns.start[row], np.roll(stop, 1)), start
+    after = (
+        *whole,
+        stop,
+        np.where(is_last, columns.stop[row], stop),
+    )  # It is empty unless the gap is the last.
+    boxes = Boxes(*np.stack([before, (row, lo, hi, start, stop), after], axis=-1).reshape(5, -1))
+    return boxes.take((boxes.lo < boxes.hi) & (boxes.start < boxes.stop) & ~columns.read_only[boxes.owner])
 
 
 def _disjoint(row: int, windows: Sequence[Window]) -> Iterator[Window]:

@@ -15,6 +15,7 @@ from memplan.solver.reduction.pool import Reduction
 
 _SECTIONS_REFINED = 16  # Padding can make a section other than the fullest give the best bound.
 _CLIQUE_WORK, _CLIQUE_WORK_PER_SEPARATION = 2_000_000, 100  # A later stage searches on, within the budget.
+_MOST_CLIQUE_WORK = 30_000_000  # These first cliques are sought whatever the budget.
 
 
 class Bound(NamedTuple):
@@ -80,7 +81,8 @@ def _heavy_clique(reduction: Reduction) -> Bound:
     """Returns the bound from the best of a few cliques that are quick to find."""
     budget = Budget()
     graph = ConflictGraph(reduction, budget)
-    budget.work = _CLIQUE_WORK + _CLIQUE_WORK_PER_SEPARATION * len(reduction.packing.separations.partner)
+    separations = len(reduction.packing.separations.partner)
+    budget.work = min(_CLIQUE_WORK + _CLIQUE_WORK_PER_SEPARATION * separations, _MOST_CLIQUE_WORK)
     heaviest = max(greedy_cliques(graph), key=lambda clique: clique.top)
     top = _past_reserved(reduction.packing, heaviest.weight) - heaviest.padding
     return Bound(top, buffers=graph.buffers(heaviest))

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Ints
-from memplan.heuristics.intervals import group_starts, merged_ranges, round_up, to_sections
+from memplan.heuristics.intervals import group_starts, merged_ranges, round_up, stable_order, to_sections
 from memplan.heuristics.packing import NO_PAIRS, Packing, Separations, Shapes
 from memplan.solver.model.boxes import Boxes
 from memplan.solver.model.pools import Pool
@@ -158,7 +158,7 @@ def _in_section_order(
         boxes = boxes.take(chosen[boxes.owner])
     first, stop = to_sections(boxes.start, boxes.stop)
     if not (problem.columns.gaps or len(boxes.owner) > len(rows)):
-        order = first.argsort(kind="stable")
+        order = stable_order(first)
         boxes, spans = boxes.take(order), (first[order], stop[order])
         return boxes.owner, boxes, spans, spans
     # A buffer that gaps leave with no box gets a bounding box in the first section.

@@ -4,7 +4,8 @@ It shares no logic with the engines or their reductions, so that one mistake can
 From the model it takes only the checked input, and each pool's cost and each buffer's candidate pools.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -212,15 +213,17 @@ def _excused_by_overlaps(plan: Plan, statement: Statement) -> Ints:
     return owner.compress(source - output >= statement.leads, axis=1)
 
 
-def _held_around_gaps(problem: Problem) -> list[Extent]:
-    """Return what the buffers with gaps hold: every byte between the gaps, and `keep` during them."""
-    columns, held = problem.columns, list[Extent]()
+def _held_around_gaps(problem: Problem) -> Iterator[Extent]:
+    """Yield what the buffers with gaps hold: every byte between the gaps, and `keep` during them."""
+    columns = problem.columns
     for row, gaps in columns.gaps.items():
-        starts = [int(columns.start[row]), *(gap.stop for gap in gaps)]
-        stops = [*(gap.start for gap in gaps), int(columns.stop[row])]
-        held += [(row, 0, int(columns.size[row]), *span) for span in zip(starts, stops, strict=True)]
-        held += [(row, *gap.keep, gap.start, gap.stop) for gap in gaps if gap.keep]
-    return held
+        size, step = columns.size.item(row), columns.start.item(row)
+        for gap in gaps:
+            yield row, 0, size, step, gap.start
+            if gap.keep:
+                yield row, *gap.keep, gap.start, gap.stop
+            step = gap.stop
+        yield row, 0, size, step, columns.stop.item(row)
 
 
 def _held_rectangles(problem: Problem, plan: Plan, members: Bools, statement: Statement) -> Rectangles:
@@ -232,8 +235,9 @@ def _held_rectangles(problem: Problem, plan: Plan, members: Bools, statement: St
     owner = whole.nonzero()[0]
     lo = plan.offsets[owner]
     table = [owner, lo, lo + columns.size[owner], columns.start[owner], columns.stop[owner]]
-    if extra := [*_held_around_gaps(problem), *statement.views.values()]:
-        owner, lo, hi, start, stop = np.array(extra, np.int64).T
+    if columns.gaps or statement.views:
+        extra = chain(_held_around_gaps(problem), statement.views.values())
+        owner, lo, hi, start, stop = np.fromiter(chain.from_iterable(extra), np.int64).reshape(-1, 5).T
         covered = whole[owner] & (start >= columns.start[owner]) & (stop <= columns.stop[owner])
         counts = members[owner] & (lo < hi) & (start < stop) & ~covered
         more = owner, plan.offsets[owner] + lo, plan.offsets[owner] + hi, start, stop
