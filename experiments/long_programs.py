@@ -33,7 +33,7 @@ def _against_peer(largest: pd.DataFrame) -> str:
     if "OmniMalloc" not in medians.index:
         return ""
     wall, cpu = medians.loc["OmniMalloc"] / medians.loc["auto"]
-    return f"\n\nOn the largest, OmniMalloc takes **{wall:.1f}** times as long, and {cpu:.1f} times the CPU time."
+    return f"\n\nOn the largest, OmniMalloc takes **{wall:.1f}** times as long, or {cpu:.1f} in CPU time."
 
 
 EXPERIMENT = Experiment(name="long_programs", cases=cases, measure=planners.measure, report=report)

@@ -66,6 +66,8 @@ class Tuning:
     # The search near the peak.
     tight_load: float = 0.98  # A section with less of the peak load has enough slack for a greedy plan.
     bulky_buffers: int = 1_500  # More would leave the search no room for those of the tight sections.
+    least_bulk: float = 0.2  # Each pin slows the first plan, and less bulky buffers mostly find a gap anyway.
+    greedy_core_buffers: int = 500  # The skyline alone seldom packs a larger core without waste.
     near_peak_attempts: int = 8  # Each adds the sections that overflowed, so later ones are ever slower.
     sections_alone: int = 8  # Only the heaviest sections can raise the bound.
     buffers_alone: int = 16  # A section with more is rarely proved.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -41,17 +42,24 @@ class _Checkpoint:
 
 
 def _skyline_stream(
-    reduction: Reduction, goal: int, seed: int, stream: int, checkpoint: Checkpoint
+    reduction: Reduction, goal: int, context: SolveContext, stream: int, checkpoint: Checkpoint
 ) -> Iterator[Placed]:
     bounding_boxes, position, _ = reduction.bounding_boxes
-    for offsets, work in skyline_runs(bounding_boxes, goal, seed, stream, checkpoint):
+    runs = skyline_runs(bounding_boxes, goal, context.seed, stream, checkpoint)
+    if (
+        stream == 0 and len(position) > context.tuning.rerun_boxes
+    ):  # Each run is dear, so the best goes first.
+        from memplan.solver.search.near_peak import greedy_plans_from_the_peak
+
+        runs = chain(greedy_plans_from_the_peak(bounding_boxes, context.tuning, checkpoint), runs)
+    for offsets, work in runs:
         yield Placed(offsets[position], work)
 
 
 def _first_fit_stream(
-    reduction: Reduction, goal: int, seed: int, stream: int, checkpoint: Checkpoint
+    reduction: Reduction, goal: int, context: SolveContext, stream: int, checkpoint: Checkpoint
 ) -> Iterator[Placed]:
-    yield from first_fit_runs(reduction.with_handovers.packing, goal, seed, stream, checkpoint)
+    yield from first_fit_runs(reduction.with_handovers.packing, goal, context.seed, stream, checkpoint)
 
 
 class PoolState:
@@ -125,7 +133,7 @@ class PoolState:
         engines = {"skyline": _skyline_stream} if suits_skyline else {}
         return {
             name: [
-                runs(self.reduction, self.bound, self.context.seed, stream, self.checkpoint)
+                runs(self.reduction, self.bound, self.context, stream, self.checkpoint)
                 for stream in range(self.context.streams)
             ]
             for name, runs in (engines | {"first_fit": _first_fit_stream}).items()

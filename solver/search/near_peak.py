@@ -9,55 +9,91 @@ from collections.abc import Iterator
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, Bools, Ints
+from memplan.heuristics.clock import Checkpoint
+from memplan.heuristics.first_fit import Placed
 from memplan.heuristics.intervals import section_totals, span_totals
 from memplan.heuristics.packing import Packing
 from memplan.heuristics.reweighting import largest_first, weighted_length
 from memplan.heuristics.skyline import place_on_skyline
 from memplan.solver.budget import Budget, SolveContext
 from memplan.solver.search.driver import Descent
+from memplan.solver.tuning import Tuning
 
 _WORK_PER_BUFFER = 500  # Packing the others around a core takes about this, and is not begun with less.
+
+
+class _Core:
+    """The core is the buffers of the tight sections, the bulkiest of the others, and those with pins."""
+
+    def __init__(self, packing: Packing, tuning: Tuning, least_bulk: float = 0) -> None:
+        self.packing = packing
+        self.load = load = section_totals(packing.first, packing.stop, packing.padded_size, packing.sections)
+        self.length = weighted_length(packing, (load / load.max()) ** 16)
+        self.is_tight = load >= tuning.tight_load * load.max()
+        self.always = _is_bulky(packing, load, tuning.bulky_buffers, least_bulk) | (packing.pin != NONE)
+        self.members = self._find_members()
+
+    def is_within(self, most: int) -> bool:
+        """Tells whether the core has at most `most` buffers, and leaves any out."""
+        return len(self.members) <= min(most, len(self.always) - 1)
+
+    def place_alone(self) -> tuple[Packing, Ints]:
+        """Returns the packing of just the core, and a greedy plan for it."""
+        alone = self.packing.take(self.members)
+        return alone, place_on_skyline(alone, self.length[self.members]).offsets
+
+    def place_the_rest(self, offsets: Ints, checkpoint: Checkpoint) -> Placed:
+        """Packs the other buffers around the core, which has the `offsets`."""
+        pin = np.full(len(self.always), NONE)
+        pin[self.members] = offsets
+        return place_on_skyline(self.packing._replace(pin=pin), self.length, checkpoint=checkpoint)
+
+    def grow(self, buffers: Ints) -> None:
+        """Adds the heaviest section of each of the `buffers`."""
+        for first, stop in zip(self.packing.first[buffers], self.packing.stop[buffers], strict=True):
+            self.is_tight[first + self.load[first:stop].argmax()] = True
+        self.members = self._find_members()
+
+    def _find_members(self) -> Ints:
+        in_tight = span_totals(self.packing.first, self.packing.stop, self.is_tight) > 0
+        return np.flatnonzero(in_tight | self.always)
+
+
+def greedy_plans_from_the_peak(packing: Packing, tuning: Tuning, checkpoint: Checkpoint) -> Iterator[Placed]:
+    """Yields the skyline's plan with the core placed first, if the core is small."""
+    core = _Core(packing, tuning, tuning.least_bulk)
+    if core.is_within(tuning.greedy_core_buffers):
+        yield core.place_the_rest(core.place_alone()[1], checkpoint)
 
 
 def plans_from_the_peak(
     packing: Packing, goal: int, context: SolveContext, budget: Budget
 ) -> Iterator[tuple[Ints, int]]:
     """Yields a few plans, each with a bound, until one meets `goal`. Overflowing sections join the core."""
-    load = section_totals(packing.first, packing.stop, packing.padded_size, packing.sections)
-    tuning = context.tuning
-    length = weighted_length(packing, (load / load.max()) ** 16)
-    is_tight = load >= tuning.tight_load * load.max()
-    always = _is_bulky(packing, load, tuning.bulky_buffers) | (packing.pin != NONE)
+    tuning, work_to_pack = context.tuning, _WORK_PER_BUFFER * len(packing.size)
+    core = _Core(packing, tuning)
     for _ in range(tuning.near_peak_attempts):
-        in_core = (span_totals(packing.first, packing.stop, is_tight) > 0) | always
-        members = in_core.nonzero()[0]
-        if len(members) > min(tuning.search_buffers, len(in_core) - 1) or budget.is_spent:
+        if not core.is_within(tuning.search_buffers) or budget.is_spent or budget.work < work_to_pack:
             return
-        if budget.work < _WORK_PER_BUFFER * len(in_core):
-            return
-        core = packing.take(members)
-        descent = Descent(core, context, place_on_skyline(core, length[members]).offsets, length[members])
-        most = max(tuning.first_search_work, _WORK_PER_BUFFER * len(in_core))
-        descent.run_to(goal, budget.portion(most=most))
+        alone, start = core.place_alone()
+        descent = Descent(alone, context, start, core.length[core.members])
+        descent.run_to(goal, budget.portion(most=max(tuning.first_search_work, work_to_pack)))
         goal = max(goal, descent.refuted + 1)
-        pin = np.full(len(in_core), NONE)
-        pin[members] = descent.best
-        offsets, work = place_on_skyline(packing._replace(pin=pin), length, checkpoint=context.checkpoint)
+        offsets, work = core.place_the_rest(descent.best, context.checkpoint)
         budget.spend(work)
         yield offsets, descent.refuted + 1
-        overflowing = np.flatnonzero((offsets + packing.size > goal) & ~in_core)[:100]
+        overflowing = np.setdiff1d(np.flatnonzero(offsets + packing.size > goal), core.members)[:100]
         if not len(overflowing):
             return
-        for first, stop in zip(packing.first[overflowing], packing.stop[overflowing], strict=True):
-            is_tight[first + load[first:stop].argmax()] = True
+        core.grow(overflowing)
 
 
-def _is_bulky(packing: Packing, load: Ints, most: int) -> Bools:
+def _is_bulky(packing: Packing, load: Ints, most: int, least_bulk: float) -> Bools:
     """Marks the buffers that are largest against the slack around them, since those need a gap."""
     slack = load.max() - np.maximum(load[packing.first], load[packing.stop - 1])
     bulk = packing.padded_size / (slack + packing.padded_size)
     count = min(len(bulk) // 50, most)
-    is_bulky: Bools = bulk > np.partition(bulk, -count - 1)[-count - 1]
+    is_bulky: Bools = bulk > max(least_bulk, np.partition(bulk, -count - 1)[-count - 1])
     return is_bulky
 
 

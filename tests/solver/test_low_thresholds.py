@@ -19,6 +19,8 @@ from tests.solver.test_against_brute_force import check_heuristic
 LOW = Tuning(
     tiny_boxes=0,
     small_boxes=1,
+    rerun_boxes=4,
+    least_bulk=0,
     whole_model_boxes=0,
     handover_pairs=0,
     skyline_pins=1,
@@ -33,7 +35,13 @@ LOW = Tuning(
     margin_step=0.3,
     explaining_work=2_000_000,
 )
-STAGES = (near_peak, "Descent"), (driver, "repair"), (propagation, "_refutes"), (stacking, "_stack")
+STAGES = [
+    (near_peak, "Descent"),
+    (near_peak, "greedy_plans_from_the_peak"),
+    (driver, "repair"),
+    (propagation, "_refutes"),
+    (stacking, "_stack"),
+]
 
 
 @pytest.fixture(autouse=True)
