@@ -65,4 +65,6 @@ def _obstacle(graph: Graph, output: Tensor, source: Tensor, kept: Iterable[Tenso
         )
     if writer.operator == "Concat":
         return f"{describe(writer.proto)} moves the input's elements to other offsets"
+    if kernels.outgrows(writer, output, source):
+        return f"{describe(writer.proto)} moves the elements of a cache that is shorter than the total length"
     return f"{describe(writer.proto)} cannot write over that input"

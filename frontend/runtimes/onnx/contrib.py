@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 
 from memplan.runtimes.onnx.graph import Partial, Tensor, attributes_of
-from memplan.runtimes.onnx.sizes import Dimension, Varying, combine
+from memplan.runtimes.onnx.shape_rules import Operands, UnknownOperandError, past_length
+from memplan.runtimes.onnx.sizes import Dimension, Shape, TooManySizesError, Varying, combine
 from memplan.runtimes.onnx.values import varies
 
 MICROSOFT, BLOCKED = "com.microsoft", "com.microsoft.nchwc"
@@ -17,33 +18,46 @@ _WIDEST_BLOCK = 16  # Channels are padded to a block, whose width depends on the
 
 
 class Likeness(NamedTuple):
-    """An operator has the shapes of the standard `operator`, applied to its first `inputs` inputs."""
+    """An operator has the shapes of the standard `operator`, applied to its inputs at `positions`."""
 
     operator: str
-    inputs: int
-    element_type: int = 0  # That of its first input, unless given.
+    positions: tuple[int, ...] = (0,)
+    typed_like: int = 0  # The result has the type of this input, or `element_type` if that is omitted.
+    element_type: int = 0
 
 
-# These are the operators that the onnx-shape-inference package lacks.
 _LIKENESSES = {
-    (MICROSOFT, "FusedConv"): Likeness("Conv", 2),
-    (MICROSOFT, "FusedGemm"): Likeness("Gemm", 2),
-    (MICROSOFT, "DynamicQuantizeMatMul"): Likeness("MatMul", 2),
-    (MICROSOFT, "MatMulIntegerToFloat"): Likeness("MatMul", 2, onnx.TensorProto.FLOAT),
-    (MICROSOFT, "BiasSoftmax"): Likeness("Identity", 1),
-    (MICROSOFT, "DequantizeLinear"): Likeness("Identity", 1, onnx.TensorProto.FLOAT),
-    (MICROSOFT, "QuantizeLinear"): Likeness("Identity", 1, onnx.TensorProto.UINT8),
-    (MICROSOFT, "NhwcMaxPool"): Likeness("MaxPool", 1),
-    (MICROSOFT, "QLinearConv"): Likeness("Conv", 2),
-    (BLOCKED, "Conv"): Likeness("Conv", 2),
-    (BLOCKED, "ReorderInput"): Likeness("Identity", 1),
-    (BLOCKED, "ReorderOutput"): Likeness("Identity", 1),
-    (BLOCKED, "Upsample"): Likeness("Identity", 1),
+    # The onnx-shape-inference package lacks these operators.
+    (MICROSOFT, "FusedConv"): Likeness("Conv", (0, 1)),
+    (MICROSOFT, "FusedGemm"): Likeness("Gemm", (0, 1)),
+    (MICROSOFT, "DynamicQuantizeMatMul"): Likeness("MatMul", (0, 1)),
+    (MICROSOFT, "MatMulIntegerToFloat"): Likeness("MatMul", (0, 1), typed_like=2),
+    (MICROSOFT, "BiasSoftmax"): Likeness("Identity"),
+    (MICROSOFT, "DequantizeLinear"): Likeness("Identity", typed_like=1),
+    (MICROSOFT, "QuantizeLinear"): Likeness("Identity", typed_like=2, element_type=onnx.TensorProto.UINT8),
+    (MICROSOFT, "NhwcMaxPool"): Likeness("MaxPool"),
+    (MICROSOFT, "QLinearConv"): Likeness("Conv", (0, 3), typed_like=7),
+    (BLOCKED, "Conv"): Likeness("Conv", (0, 1)),
+    (BLOCKED, "ReorderInput"): Likeness("Identity"),
+    (BLOCKED, "ReorderOutput"): Likeness("Identity"),
+    (BLOCKED, "Upsample"): Likeness("Identity"),
     **{
-        (BLOCKED, pool): Likeness(pool, 1)
+        (BLOCKED, pool): Likeness(pool)
         for pool in ("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
     },
+    # It gives a pool the shape of its input, and QGemm the type of a scale.
+    (MICROSOFT, "QLinearAveragePool"): Likeness("AveragePool"),
+    (MICROSOFT, "QLinearGlobalAveragePool"): Likeness("GlobalAveragePool"),
+    (MICROSOFT, "QGemm"): Likeness("Gemm", (0, 3), typed_like=8, element_type=onnx.TensorProto.FLOAT),
+    # It broadcasts two varying lengths to the first, although that one may be 1.
+    (MICROSOFT, "QLinearAdd"): Likeness("Add", (0, 3)),
+    (MICROSOFT, "QLinearMul"): Likeness("Mul", (0, 3)),
+    (MICROSOFT, "QLinearWhere"): Likeness("Sum", (0, 1, 4), typed_like=1),
+    # It ignores transBatchA and transBatchB.
+    (MICROSOFT, "FusedMatMul"): Likeness("MatMul", (0, 1)),
 }
+# Its rules for these ignore attributes that decide the shape, so they count as custom operators.
+_MISJUDGED = frozenset({"GemmFloat8", "QLinearReduceMean"})
 
 
 def is_known(node: onnx.NodeProto) -> bool:
@@ -56,9 +70,11 @@ def standard_form(
     """Return a standard node, and its inputs, from whose result `from_standard` gets this node's."""
     if (likeness := _LIKENESSES.get((node.domain, node.op_type))) is None:
         return None
-    chosen = inputs[:4:3] if node.op_type == "QLinearConv" else inputs[: likeness.inputs]
+    chosen = [inputs[position] for position in likeness.positions]
     shapes = [tensor.shape if tensor else None for tensor in chosen]
-    if shapes and shapes[0] and _channels_last(node) and node.op_type != "ReorderOutput":
+    if node.op_type == "FusedMatMul":
+        shapes = [_transposed(node, side, shape) for side, shape in zip("AB", shapes, strict=True)]
+    if shapes[0] and _channels_last(node) and node.op_type != "ReorderOutput":
         shapes[0] = (shapes[0][0], shapes[0][-1], *shapes[0][1:-1])
     names = [f"input {position}" for position in range(len(shapes))]
     standard = onnx.NodeProto(
@@ -68,11 +84,8 @@ def standard_form(
 
 
 def from_standard(node: onnx.NodeProto, inputs: Sequence[Tensor | None], standard: Partial) -> Partial:
-    element_type = _LIKENESSES[node.domain, node.op_type].element_type
-    # The type of a scale, or of a zero point, is that of the result.
-    typed_like = {"QuantizeLinear": 2, "DequantizeLinear": 1, "MatMulIntegerToFloat": 2, "QLinearConv": 7}
-    position = typed_like.get(node.op_type, 0)
-    if position < len(inputs) and (tensor := inputs[position]):
+    *_, typed_like, element_type = _LIKENESSES[node.domain, node.op_type]
+    if typed_like < len(inputs) and (tensor := inputs[typed_like]):
         element_type = tensor.element_type
     if standard.shape is None or len(standard.shape) < 3:
         return Partial(element_type, standard.shape)
@@ -117,11 +130,50 @@ def infer(node: onnx.NodeProto, inputs: Sequence[Tensor | None]) -> list[Partial
     converted = onnx_ir.Node(MICROSOFT, node.op_type, operands, list(attributes), outputs=outputs)
     context = ShapeInferenceContext(opset_imports={"": STANDARD_VERSION, MICROSOFT: 1})
     _library_rule(node.domain, node.op_type)(context, converted)
-    return [
+    results = [
         Partial(int(each.dtype or 0), None if each.shape is None else list(map(dimension, each.shape)))
         for each in outputs
-        if each.name
     ]
+    _correct(Operands(node, inputs), results)
+    return [result for name, result in zip(node.output, results, strict=True) if name]
+
+
+def _correct(operands: Operands, results: list[Partial]) -> None:
+    """Mend those of the package's results that differ from what onnxruntime writes."""
+
+    def set_length(position: int, axis: int, length: Dimension | None) -> None:
+        if position < len(results) and (shape := results[position].shape):
+            results[position] = results[position]._replace(shape=[*shape[:axis], length, *shape[axis + 1 :]])
+
+    kind = operands.node.op_type
+    if kind == "QEmbedLayerNormalization":
+        results[0] = results[0]._replace(element_type=onnx.TensorProto.FLOAT)
+    elif kind == "MultiHeadAttention" and len(results) > 2 and (output := results[0].shape):
+        if isinstance(output[-1], int):  # Values need not be as wide as keys.
+            set_length(2, 3, output[-1] // operands.attribute("num_heads"))
+    elif kind == "GroupQueryAttention" and not operands.attribute("sliding_window_cache"):
+        for position in 1, 2:
+            set_length(position, 2, _cache_length(operands))
+
+
+def _cache_length(operands: Operands) -> Dimension | None:
+    """GroupQueryAttention keeps the length of a cache that has room for the total, and else extends it."""
+    try:
+        (total,) = operands.numbers(6)
+        length: Dimension = combine(np.maximum, past_length(operands), total)
+    except (UnknownOperandError, TooManySizesError):
+        return None
+    return length
+
+
+def _transposed(node: onnx.NodeProto, side: str, shape: Shape | None) -> Shape | None:
+    """Return the shape in which FusedMatMul multiplies its operand A or B."""
+    if shape is None or len(shape) < 2:
+        return shape
+    attributes = attributes_of(node)
+    if attributes.get(f"transBatch{side}"):
+        shape = (*shape[1:-1], shape[0], shape[-1])
+    return (*shape[:-2], shape[-1], shape[-2]) if attributes.get(f"trans{side}") else shape
 
 
 def _channels_last(node: onnx.NodeProto) -> bool:
@@ -132,6 +184,8 @@ def _channels_last(node: onnx.NodeProto) -> bool:
 def _library_rule(domain: str, operator: str) -> Any:
     # onnxruntime puts its layer normalisations in the standard domain, whatever the operator set.
     if domain != MICROSOFT and (domain or not operator.endswith("LayerNormalization")):
+        return None
+    if operator in _MISJUDGED:
         return None
     from onnx_shape_inference import registry
 

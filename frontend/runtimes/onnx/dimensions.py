@@ -70,7 +70,7 @@ class Dimensions:
             elif len(self.values[key]) > MAX_TABLE_ENTRIES:
                 raise InvalidInput(f"the range of {key!r} has over {MAX_TABLE_ENTRIES:,} sizes. Narrow it.")
             else:
-                shape.append(ranging(key, self.values[key]))
+                shape.append(ranging(axis_name(name, axis) if key == "?" else key, self.values[key]))
         return checked(Tensor.shaped(name, declared.tensor_type.elem_type, tuple(shape)))
 
     def settle(
@@ -230,7 +230,9 @@ class Dimensions:
 
     def _key(self, name: str, axis: int, dimension: Declared) -> str | None:
         """Return the name under which the user gave this dimension, if any."""
-        for key in axis_name(name, axis), dimension.dim_param:
+        own = axis_name(name, axis)
+        # A value for "?" sizes such axes of the inputs, and says nothing of any other tensor.
+        for key in own, dimension.dim_param if dimension.dim_param != "?" or own in self.exact else "":
             if key and key in self.values:
                 self.used.add(key)
                 return key

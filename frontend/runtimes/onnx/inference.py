@@ -189,7 +189,7 @@ class Scope:
 def _ceilings(name: str, node: onnx.NodeProto, inputs: Inputs, rank: int) -> list[Dimension]:
     """Return, by axis of the output `name`, a dimension that covers all that any data can make of it."""
     longest = shape_rules.ceilings(shape_rules.Operands(node, inputs))
-    if longest is None or node.domain not in ("", "ai.onnx"):
+    if longest is None:
         return []
     if node.op_type == "NonZero" and inputs[0]:  # Exporters repeat it for each use of one mask.
         name = f"nonzero in {inputs[0].name}"

@@ -10,7 +10,7 @@ from itertools import accumulate
 from memplan.runtimes.onnx import shape_rules
 from memplan.runtimes.onnx.contrib import MICROSOFT
 from memplan.runtimes.onnx.graph import Node, Tensor, attributes_of, element_bits
-from memplan.runtimes.onnx.sizes import Dimension, Shape, TooManySizesError, combine, product
+from memplan.runtimes.onnx.sizes import Dimension, Shape, TooManySizesError, Varying, combine, product
 from memplan.solver.model.errors import InvalidInput
 
 ANY, IN_PLACE = "any", "in-place"
@@ -77,7 +77,21 @@ def updates(node: Node, output: Tensor, source: Tensor) -> bool:
     if _operator(node) == "Concat":
         return node.inputs[0] is source and _joins_end_to_end(node, output)
     given = [position for position, name in enumerate(node.proto.output) if name]
-    return UPDATES.get((_operator(node), given[node.outputs.index(output)])) == node.inputs.index(source)
+    if UPDATES.get((_operator(node), given[node.outputs.index(output)])) != node.inputs.index(source):
+        return False
+    return not outgrows(node, output, source)
+
+
+def outgrows(node: Node, output: Tensor, source: Tensor) -> bool:
+    """Whether a GroupQueryAttention lengthens this cache at some planned size, and so moves its heads.
+
+    If the data gives the total length, the run must keep it within the cache.
+    """
+    if _operator(node) != "GroupQueryAttention" or output.shape is None or len(output.shape) != 4:
+        return False
+    batch, heads, length, _ = output.shape
+    is_left_to_the_run = isinstance(length, Varying) and length.from_data
+    return output.shape != source.shape and (batch, heads) != (1, 1) and not is_left_to_the_run
 
 
 def is_reshape(node: Node) -> bool:
@@ -117,10 +131,12 @@ def concatenation_starts(node: Node) -> list[int] | None:
 def _operator(node: Node) -> str:
     """Another vendor's operator may have a standard name, and any meaning.
 
-    onnxruntime's own Gelu uses its output as scratch.
+    onnxruntime's kernels for its own Gelu, and for the standard one by tanh, use their output as scratch.
     """
     if node.proto.domain == MICROSOFT:
         return "" if node.has_effects or node.operator == "Gelu" else node.operator
+    if node.operator == "Gelu" and attributes_of(node.proto).get("approximate") == b"tanh":
+        return ""
     return node.operator if node.proto.domain in ("", "ai.onnx") else ""
 
 

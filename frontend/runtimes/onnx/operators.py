@@ -19,8 +19,8 @@ from memplan.runtimes.onnx.graph import Partial, Tensor, describe
 from memplan.runtimes.onnx.sizes import Dimension, TooManySizesError, Varying, aligned_tables, from_table
 from memplan.solver.model.errors import InvalidInput
 
-# The operators whose results are as long as the data makes them.
-DATA_DEPENDENT = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
+# The operators whose results can be as long as the data makes them.
+DATA_DEPENDENT = frozenset({"Compress", "GroupQueryAttention", "NonMaxSuppression", "NonZero", "Unique"})
 MAX_SIZES_TRIED = 20_000  # This is for one node, whose operator has no rule for all sizes at once.
 
 Inputs = Sequence[Tensor | None]  # By position; None if omitted.
@@ -175,9 +175,8 @@ def _infer_standard(node: onnx.NodeProto, inputs: Inputs, versions: Mapping[str,
         outputs[1] = Partial(onnx.TensorProto.BOOL if versions[""] >= 10 else data.element_type, data.shape)
     if node.op_type in resizing.OPERATORS and outputs:
         outputs[0] = resizing.with_room_for_rounding(node, versions[""], inputs, outputs[0])
-    if (varying or any(map(_is_open, outputs))) and (
-        shape := shape_rules.output_shape(shape_rules.Operands(node, inputs))
-    ) is not None:
+    needs_rule = varying or any(map(_is_open, outputs)) or node.op_type in shape_rules.OVERRULED
+    if needs_rule and (shape := shape_rules.output_shape(shape_rules.Operands(node, inputs))) is not None:
         outputs = [Partial(output.element_type, shape) for output in outputs]
     return outputs
 

@@ -19,6 +19,9 @@ BROADCASTING = frozenset(
     Mean Min Mod Mul Or Pow Sub Sum Where Xor""".split()  # noqa: SIM905
 )
 
+# For these operators onnx can give a smaller shape than a runtime writes, so the rule here always decides.
+OVERRULED = frozenset({"Einsum", "Slice"})
+
 Lengths = Sequence[Dimension | None]  # None stands for an axis that the data decides.
 
 
@@ -196,7 +199,8 @@ def _slice_start(size: Any, start: Any, step: Any) -> Any:
 
 
 def _slice_length(size: Any, first: Any, end: Any, step: Any) -> Any:
-    end = np.clip(end, -(2**62), 2**62)
+    # To onnxruntime the largest integer means "to the end" even backwards, where onnx takes nothing.
+    end = np.where((step < 0) & np.isin(end, (2**31 - 1, 2**63 - 1)), -(2**62), np.clip(end, -(2**62), 2**62))
     end = np.clip(np.where(end < 0, end + size, end), np.where(step < 0, -1, 0), size - (step < 0))
     return np.minimum(-((first - end) // step), size)
 
@@ -243,9 +247,37 @@ def _windows(operands: Operands) -> list[Dimension] | None:
     return [batch, channels, *(_length(length, size, kernel[axis], axis) for axis, size in enumerate(sizes))]
 
 
+def _einsum(operands: Operands) -> Lengths:
+    """Axes with one label broadcast, as do those under an ellipsis."""
+    terms, arrow, result = operands.attribute("equation").decode().replace(" ", "").partition("->")
+    lengths: dict[str, Dimension | None] = {}
+    batches = []
+    for position, term in enumerate(terms.split(",")):
+        shape, (before, _, after) = operands.shape(position), term.partition("...")
+        batch = slice(len(before), len(shape) - len(after))
+        batches.append(shape[batch])
+        del shape[batch]
+        for label, size in zip(before + after, shape, strict=True):
+            lengths[label] = _broadcast_axis(lengths.get(label, 1), size)
+    if not arrow:
+        result = "..." + "".join(sorted(label for label in lengths if terms.count(label) == 1))
+    before, ellipsis, after = result.partition("...")
+    return [*map(lengths.get, before), *(_broadcast(batches) if ellipsis else ()), *map(lengths.get, after)]
+
+
+def past_length(operands: Operands) -> Dimension:
+    """Return the length of the cache that a GroupQueryAttention is given."""
+    return operands.shape(3)[2] if operands.tensors[3] else 0
+
+
 def ceilings(operands: Operands) -> list[int] | None:
     """Return how long an axis of the node's result can be whatever the data, by axis or as one for all."""
     kind = operands.node.op_type
+    if kind == "GroupQueryAttention" and not operands.attribute("sliding_window_cache"):
+        try:
+            return [most(past_length(operands)) + most(operands.shape(0)[1])]
+        except UnknownOperandError:
+            return None
     if kind not in ("Slice", "TopK", "NonZero", "Unique", "Compress", "NonMaxSuppression"):
         return None
     data = operands.tensors[0]
@@ -263,6 +295,7 @@ def ceilings(operands: Operands) -> list[int] | None:
 _RULES: dict[str, Callable[[Operands], Lengths | None]] = {
     "Concat": _concat,
     "ConstantOfShape": _given_shape,
+    "Einsum": _einsum,
     "Expand": _expand,
     "Flatten": _flatten,
     "Pad": _pad,

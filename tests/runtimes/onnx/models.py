@@ -3,6 +3,8 @@
 import onnx
 from onnx.parser import parse_model
 
+from experiments.onnx_arena import session
+
 
 def model(text, opset=18):
     header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1, "vendor": 1]>'
@@ -11,6 +13,17 @@ def model(text, opset=18):
 
 def sizes(problem):
     return {buffer.name: buffer.size for buffer in problem.buffers}
+
+
+def real_sizes(proto, feeds):
+    """For each set of inputs, the bytes that onnxruntime gives each tensor."""
+    exposed = onnx.ModelProto()
+    exposed.CopyFrom(proto)
+    names = [name for node in proto.graph.node for name in node.output]
+    del exposed.graph.output[:]
+    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    running = session(exposed)
+    return [{n: v.nbytes for n, v in zip(names, running.run(names, each), strict=True)} for each in feeds]
 
 
 def saved(proto, path):

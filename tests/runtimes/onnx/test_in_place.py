@@ -68,6 +68,7 @@ def test_an_operand_that_is_broadcast_at_some_size_is_not_overwritten():
         "com.microsoft.FastGelu(x, row)",
         "com.microsoft.QuickGelu(x)",
         "com.microsoft.Gelu(x)",
+        'Gelu <approximate = "tanh"> (x)',
         "com.microsoft.BiasGelu(x, row)",
         "SimplifiedLayerNormalization(x, row)",
         "com.microsoft.SkipLayerNormalization(x, z, row)",
@@ -75,7 +76,8 @@ def test_an_operand_that_is_broadcast_at_some_size_is_not_overwritten():
     ],
 )
 def test_the_operators_of_onnxruntime_are_right_on_its_kernels(node):
-    proto = model(f"g (float[1, 8, 32] x, float[1, 8, 32] z, float[32] row) => (float[] y) {{ y = {node} }}")
+    head = "g (float[1, 8, 32] x, float[1, 8, 32] z, float[32] row) => (float[] y)"
+    proto = model(f"{head} {{ y = {node} }}", opset=20)
     proto.opset_import.add(domain="com.microsoft", version=1)
     planned = plan_model(proto, kernels="in-place", keep=["z"])
     feeds = {"x": normal(1, 8, 32), "z": normal(1, 8, 32) ** 2, "row": normal(32)}

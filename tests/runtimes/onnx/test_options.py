@@ -130,6 +130,9 @@ def test_a_cache_is_updated_where_it_lies():
     assert run("check", "m.onnx", "plan.json", "--tie", "present=past").status == 1
     plan, _ = planned(KV_CACHE, "--tie", "present=past")
     assert (plan["peak"], plan["buffers"]["present"]) == (32_912, plan["buffers"]["past"])
+    rng, tied = np.random.default_rng(0), plan_model("m.onnx", tie={"present": "past"})
+    feeds = {"past": rng.random((1, 2, 256, 16), np.float32), "k": rng.random((1, 2, 1, 16), np.float32)}
+    assert run_in_arena(tied.model, tied.plan, feeds | {"pos": np.array([3])})[:2] == ([], 1)
 
 
 def test_a_pattern_ties_what_it_can_and_names_the_operator_elsewhere():

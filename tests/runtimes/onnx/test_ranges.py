@@ -3,14 +3,12 @@
 import itertools
 
 import numpy as np
-import onnx
 import pytest
 
-from experiments.onnx_arena import session
 from memplan.runtimes.onnx import read_problem
 from memplan.runtimes.onnx import sizes as size_tables
 from memplan.solver.model.errors import InvalidInput
-from tests.runtimes.onnx.models import model, sizes
+from tests.runtimes.onnx.models import model, real_sizes, sizes
 
 CONSTANTS = """int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] minus = {-1},
     int64[1] twenty = {20}, int64[1] far = {9223372036854775807}, int64[1] back = {-9223372036854775807},
@@ -29,6 +27,7 @@ NODES = [
     "t = Slice(x, wrapped, far, two)",
     "t = Slice(x, rest, minus, two, two)",
     "t = Slice(x, minus, back, two, stride)",
+    "t = Slice(x, minus, far, two, stride)",
     "t = Slice(x, m, wrapped, minus, minus)",
     "pads = Concat <axis = 0> (zeros, rest, m)  t = Pad(x, pads)",
     "to = Concat <axis = 0> (n, minus)  t = Reshape(x, to)",
@@ -45,18 +44,10 @@ NODES = [
     "t, u = Split <axis = 2, num_outputs = 2> (x)",
     "t, at = TopK(x, wrapped)",
     "a = Transpose <perm = [0, 2, 1]> (x)  b = MatMul(a, z)  t = Softmax(b)",
+    'a = Slice(x, zero, one, one)  t = Einsum <equation = "bci, bcj -> bcij"> (a, z)',
+    'a = Slice(x, zero, one, one)  t = Einsum <equation = "...j,...i"> (a, z)',
     "a = Squeeze(x, zero)  t = STFT(a, step, , frame)",
 ]
-
-
-def real_sizes(proto, feeds):
-    exposed = onnx.ModelProto()
-    exposed.CopyFrom(proto)
-    names = [name for node in proto.graph.node for name in node.output]
-    del exposed.graph.output[:]
-    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    running = session(exposed)
-    return [{n: v.nbytes for n, v in zip(names, running.run(names, each), strict=True)} for each in feeds]
 
 
 @pytest.mark.parametrize("nodes", NODES)
@@ -71,6 +62,25 @@ def test_each_tensor_gets_the_most_that_it_takes_at_any_size(nodes):
         real = real_sizes(proto, feeds)
         planned = sizes(read_problem(proto, dims={"length": lengths, "other": range(1, 6)}))
         assert {name: planned[name] for name in real[0]} == {n: max(r[n] for r in real) for n in real[0]}
+
+
+@pytest.mark.parametrize("equation", ["ij,ij->ij", "...j,...j->j..."])
+@pytest.mark.parametrize("dims", [{"n": 1, "m": 4}, {"n": range(1, 3), "m": range(1, 5)}])
+def test_an_einsum_broadcasts(equation, dims):
+    node = f'y = Einsum <equation = "{equation}"> (x, z)'
+    text = f"g (float[n, 5] x, float[m, 5] z) => (float[?, ?] y) {{ {node} }}"
+    assert sizes(read_problem(model(text), dims=dims))["y"] == 4 * 4 * 5
+
+
+def test_axes_that_are_all_called_by_a_question_mark_are_unrelated():
+    text = "g (float[n] x, float[n] z, int64[1] k) => (float[n] y) { y = %s }"
+    added, filled = model(text % "Add(x, z)"), model(text % "ConstantOfShape(k)")
+    for proto in added, filled:
+        for info in *proto.graph.input[:2], *proto.graph.output:
+            info.type.tensor_type.shape.dim[0].dim_param = "?"
+    assert not read_problem(added, dims={"?": range(1, 5)}, kernels="in-place").in_place
+    with pytest.raises(InvalidInput, match=r"--dim 'y\[0\]=N'"):
+        read_problem(filled, dims={"?": 1})
 
 
 def test_a_peak_at_one_size_in_a_long_range_is_found():
