@@ -109,7 +109,7 @@ def test_it_opens_on_the_answer(page, show):
     expect(page.locator("#tiles .detail")).to_have_text(
         ["10,000 bytes", "10,000 bytes", "12,000 bytes, 83% full", "proved"]
     )
-    expect(page.locator(".live h3")).to_have_text("The peak: step 1 (SPLIT)")
+    expect(page.locator(".live h3")).to_have_text("The peak: 1 SPLIT (step 1)")
     expect(page.locator(".live li")).to_have_text(["block5.859 KiB60.0%", "stem3.906 KiB40.0%"])
 
 
@@ -124,7 +124,7 @@ def test_hover_describes_the_buffer(page, show):
 def test_a_click_on_a_step_lists_what_is_live(page, show):
     show(PLAN)
     page.mouse.click(*point_at(page, 2.9, 2000))
-    expect(page.locator(".live h3")).to_have_text("At step 2 (ADD)")
+    expect(page.locator(".live h3")).to_have_text("At 2 ADD (step 2)")
     expect(page.locator(".live p")).to_have_text("6,500 bytes (6.348 KiB) in 3 buffers")
     expect(listed(page)).to_have_text(["left", "right", "logits"])
     page.locator(".live li button", has_text="head").click()
@@ -197,7 +197,9 @@ def test_each_pool_has_a_panel_and_shared_bytes_count_once(page, show):
     show(DEVICE)
     expect(page.locator("#pools h2")).to_have_text(["sram 10 bytes", "dram 40 bytes", "flash 9 bytes"])
     page.mouse.click(*point_at(page, 1.5, 12))
-    expect(page.locator(".live p").first).to_have_text("8 bytes in 2 buffers")
+    expect(page.locator(".live p").first).to_have_text(
+        "8 bytes in 2 buffers. A hand-over shares 6 of their bytes."
+    )
     page.mouse.click(*point_at(page, 2.5, 20, index=1))
     expect(page.locator(".live p").nth(1)).to_have_text("0 bytes in 0 buffers")
 
@@ -211,7 +213,7 @@ def test_the_command_reports_an_overload(page, show, tmp_path):
         ["proved", "10,000 bytes", "1,000 bytes", "9,000 bytes"]
     )
     expect(page.locator(".key").first).to_contain_text("over the capacity")
-    expect(page.locator(".live h3")).to_have_text("The peak: step 1 (SPLIT)")
+    expect(page.locator(".live h3")).to_have_text("The peak: 1 SPLIT (step 1)")
 
 
 def test_a_few_buffers_without_groups_are_listed_by_name(page, show):
@@ -264,7 +266,7 @@ def test_a_notebook_shows_it_in_a_frame_that_fits_a_narrow_window(page, tmp_path
     page.set_viewport_size({"width": 400, "height": 900})
     page.goto((tmp_path / "notebook.html").as_uri())
     body = page.frame_locator("iframe").locator("body[data-ready]")
-    expect(body.locator(".live h3")).to_have_text("The peak: step 1 (SPLIT)")
+    expect(body.locator(".live h3")).to_have_text("The peak: 1 SPLIT (step 1)")
     assert body.evaluate("(body) => body.scrollWidth <= innerWidth")
 
 

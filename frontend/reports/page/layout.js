@@ -13,8 +13,8 @@ class Layout {
   }
 
   describeStep(x) {
-    const step = this.stepAt(x), name = this.stepNames[step]?.replace(new RegExp(`^${step} `), ""); // Say the number once.
-    return `step ${exact(step)}` + (name ? ` (${shortened(name, 48)})` : "");
+    const step = this.stepAt(x), name = this.stepNames[step];
+    return name ? `${shortened(name, 48)} (step ${exact(step)})` : `step ${exact(step)}`;
   }
 
   fill(row) {

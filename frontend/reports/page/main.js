@@ -56,7 +56,7 @@ function showLive(panel, map, x) {
   const total = groups.reduce((sum, { bytes }) => sum + bytes, 0), peak = peakOf(pool);
   const when = pool.curve ? layout.describeStep(x) : "", label = when ? `live at ${when}` : `in ${pool.name}`;
   const line = (name, bytes, fill) => [
-    element("span", { className: "name", title: name }, shortened(name, 34)),
+    element("span", { className: "name", title: name }, shortened(name, 30)),
     element("span", { title: fullBytes(bytes) }, shortBytes(bytes)),
     element("span", { className: "muted" }, `${(100 * bytes / total).toFixed(1)}%`),
     element("i", { className: "bar", style: `width: ${100 * bytes / total}%; background: ${fill}` }),
@@ -70,9 +70,11 @@ function showLive(panel, map, x) {
   const heading = !when ? (layout.timeline ? "Live throughout" : "No timeline: conflicts alone decide")
     : x === peak ? `The peak: ${when}` : `At ${when}`;
   const backToPeak = () => (showLive(panel, map, peak), select(null));
+  const inUse = when ? inUseAt(pool, x) : total;
+  const sharing = total > inUse ? `. A hand-over shares ${exact(total - inUse)} of their bytes.` : "";
   panel.replaceChildren(
     element("h3", {}, layout.caption ? `${layout.caption}. ${heading}` : heading),
-    element("p", { className: "muted" }, `${fullBytes(when ? inUseAt(pool, x) : total)} in ${counted(held.size, "buffer")}`),
+    element("p", { className: "muted" }, `${fullBytes(inUse)} in ${counted(held.size, "buffer")}${sharing}`),
     element("ol", {}, ...lines.map((line) => element("li", {}, line))),
     element("button", { className: "chip", hidden: x === peak, onclick: backToPeak }, "Back to the peak"),
   );

@@ -139,12 +139,13 @@ class PoolMap {
   drawRegions() {
     const hatched = "repeating-linear-gradient(135deg, #999 0 1px, #eee 1px 4px)", totals = new Map();
     for (const [label, bottom, top] of this.pool.bands) {
-      this.shade({ bottom, top, fill_color: "#EEEEEE", fill_alpha: 1, hatch_pattern: "/", hatch_color: "#999999" });
+      this.shade({ bottom, top, fill_color: INK, fill_alpha: 0.07, hatch_pattern: "/", hatch_color: "#999999" });
       totals.set(label, (totals.get(label) ?? 0) + top - bottom);
     }
     for (const [label, bytes] of totals) this.addKey(swatch(hatched), `${label} ${shortBytes(bytes)}`);
     const spans = this.pool.curve ? this.layout.spans : [];
-    for (const [, left, right] of spans) this.shade({ left, right, fill_color: SINGLED_OUT, fill_alpha: 1, level: "underlay" });
+    const tint = { top: this.pool.top, fill_color: SINGLED_OUT, fill_alpha: 1, level: "underlay" };
+    for (const [, left, right] of spans) this.shade({ left, right, ...tint });
     for (const label of new Set(spans.map(([label]) => label))) this.addKey(swatch(SINGLED_OUT), label);
   }
 
