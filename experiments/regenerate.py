@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import memplan as mp
+from experiments.reports import screenshot
 from experiments.runner import DEFAULTS, Experiment, Settings
 from memplan.cli.demo import DEMO_PROBLEM
 from memplan.common.files import write_files
@@ -47,6 +48,7 @@ SECTIONS: dict[str, Data | None] = {
     "ir_scaling": None,
     "latency": Data("corpus/hard", "A.*"),
     "features": None,
+    "reports": Data("corpus"),
 }
 
 
@@ -58,27 +60,30 @@ def regenerate(
     """Measure the SECTIONS, by default all, and rewrite their tables and pictures.
 
     Here --folder holds the public sets, laid out as docs/benchmarks.md says. The section "readme" is the
-    README's picture.
+    picture of the demo's packing, and "screenshot" is that of the report, which needs Chromium.
 
     Args:
         docs: The folder that holds benchmarks.md.
     """
-    chosen = sections or ["readme", *SECTIONS]
+    chosen = sections or [*PICTURES, *SECTIONS]
     for name in chosen:
-        if name != "readme" and name not in SECTIONS:
-            raise SystemExit(f"There is no section {name!r}. Choose from: readme, {', '.join(SECTIONS)}.")
+        if name not in PICTURES and name not in SECTIONS:
+            raise SystemExit(
+                f"There is no section {name!r}. Choose from: {', '.join([*PICTURES, *SECTIONS])}."
+            )
     if docs.resolve() == DOCS:
         _check_is_quotable(chosen, settings)
     page = docs / "benchmarks.md"
     for name in chosen:
-        if name == "readme":
-            _save(_readme_picture(), docs / "images" / "packing.png")
+        if name in PICTURES:
+            file, draw = PICTURES[name]
+            _save(draw(), docs / "images" / file)
             continue
         experiment: Experiment = import_module(f"experiments.{name}").EXPERIMENT
         frame = experiment.run(_with_data(settings, SECTIONS[name]))
         content = experiment.report(frame)
         if experiment.chart:
-            _save(experiment.chart(frame), docs / "images" / f"{name}.png")
+            _save(_png(experiment.chart(frame)), docs / "images" / f"{name}.png")
             content += f"\n\n![The table above, as a chart](images/{name}.png)"
         text = fill(page.read_text(encoding="utf-8"), name, content)
         write_files({page: fill(text, "machine", _machine())})
@@ -121,18 +126,26 @@ def _machine() -> str:
     )
 
 
-def _readme_picture() -> Figure:
+def _readme_picture() -> bytes:
     problem = mp.read(DEMO_PROBLEM)
     plans = mp.solve(problem, "first_fit"), mp.solve(problem)
-    return mp.plot_side_by_side(*plans, names=("largest first, first fit", "memplan"))
+    return _png(mp.plot_side_by_side(*plans, names=("largest first, first fit", "memplan")))
 
 
-def _save(figure: Figure, path: Path) -> None:
+PICTURES = {"readme": ("packing.png", _readme_picture), "screenshot": ("report.png", screenshot)}
+
+
+def _png(figure: Figure) -> bytes:
+    figure.savefig(image := BytesIO(), format="png")
+    return image.getvalue()
+
+
+def _save(png: bytes, path: Path) -> None:
     """With a palette, which keeps the repository small."""
-    image = BytesIO()
-    figure.savefig(image, format="png")
     path.parent.mkdir(exist_ok=True)
-    Image.open(image).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
+    Image.open(BytesIO(png)).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(
+        path, optimize=True
+    )
 
 
 if __name__ == "__main__":

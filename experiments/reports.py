@@ -114,7 +114,8 @@ def report(frame: pd.DataFrame) -> str:
         for name, row in medians.iterrows()
     ]
     recordings = [
-        f"In {name}, PyTorch reserved {row['reserved']:,.0f} bytes, and a static plan needs {row['needed']:,.0f}."
+        f"In {name}, PyTorch reserved {row['reserved']:,.0f} bytes, "
+        f"and a static plan needs {row['needed']:,.0f}."
         for name, row in medians[medians["reserved"] > 0].iterrows()
     ]
     return "\n\n".join([markdown(pd.DataFrame(table)), *recordings])

@@ -47,6 +47,12 @@ def test_the_readme_picture_is_regenerated(docs):
     assert (docs / "images" / "packing.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_screenshot_of_the_report_is_regenerated(docs):
+    regenerate.regenerate("screenshot", docs=docs)
+    assert (docs / "images" / "report.png").read_bytes().startswith(b"\x89PNG")
+
+
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [

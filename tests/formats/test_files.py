@@ -57,7 +57,7 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path, name):
     [
         ("absent.csv", {}, "No such file"),
         ("folder.json", {}, "not a regular file"),
-        ("a.xlsx", {}, "Use one of .csv, .json, .ir, .onnx, .tflite"),
+        ("a.xlsx", {}, "Use one of .csv, .json, .pickle, .pkl, .ir, .onnx, .tflite"),
         ("a.json", {"ends": "inclusive"}, "`ends` does not apply"),
         ("a.csv", {"dims": {"batch": 1}}, "`dims` does not apply"),
     ],
