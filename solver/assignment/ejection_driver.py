@@ -18,9 +18,6 @@ PRICE_BITS = 30
 _HOMELESS = 1 << (PRICE_BITS + 8)
 """A buffer that must have a place costs at least this without one, which outweighs all else in a chain."""
 
-_HEAT = 0.5
-"""At first, a chain may lose up to this share of what a typical buffer could gain."""
-
 _WORK_PER_SLICE, _WORK_PER_ROW, _WORK_TO_SET_UP, _WORK_TO_SET_UP_OPTION = 60_000, 15, 1_000_000, 500
 
 
@@ -68,10 +65,13 @@ class EjectionSearch:
         regret = np.where(second[row] > of_option, second[row], outside[row]) - of_option
         return Prices(of_option, outside, least, regret, home, of_moving)
 
-    def lower(self, prices: Prices, budget: Budget, patience: float = np.inf, enough: float = 0) -> bool:
+    def lower(
+        self, prices: Prices, budget: Budget, patience: float = np.inf, enough: float = 0, heat: float = 0
+    ) -> bool:
         """Searches until the prices are `enough` above their least, or `patience` work brings no gain.
 
-        Returns whether every buffer that must have a place has one.
+        At first, a chain may lose up to `heat` times what a typical buffer could gain. As in simulated
+        annealing, that falls to nothing with the budget. Returns whether every buffer that needs a place has one.
         """
         tuning, excess = self.context.tuning, self._excess(prices)
         lowest, idle, spent = excess.sum(), 0, 0
@@ -80,10 +80,8 @@ class EjectionSearch:
             while lowest > enough and idle < patience and not budget.is_spent:
                 is_homeless = excess >= _HOMELESS / 2
                 rows = self.random.permutation(np.flatnonzero(is_homeless if is_homeless.any() else excess))
-                # As in simulated annealing, a long search accepts setbacks at first, and none at its end.
                 left = budget.work / work if work < np.inf else budget.seconds / seconds
-                heat = 1 if is_homeless.any() else _HEAT * left * (patience == np.inf)
-                tolerance = heat * float(np.median(excess[rows]))
+                tolerance = (1 if is_homeless.any() else heat * left) * float(np.median(excess[rows]))
                 most = min(max(tuning.shortest_slice, 100 * len(excess), spent // 50), tuning.longest_slice)
                 done = run_chains(self.options, prices, self.chains, rows, tolerance, most)
                 done += _WORK_PER_SLICE + _WORK_PER_ROW * len(excess)

@@ -15,11 +15,10 @@ from memplan.solver.model.plan import Plan
 from memplan.solver.reduction.instance import Instance
 
 _ENGINE = "local search"
+_HEAT, _HEAT_TO_FIT = 0.5, 1.5
 
 
-def lower_cost(
-    best: Incumbent, budget: Budget, patience: float = np.inf, start: tuple[Ints, Ints] | None = None
-) -> None:
+def lower_cost(best: Incumbent, budget: Budget, patience: float = np.inf) -> None:
     """Moves buffers into and among the limited pools, to make the plan fit and then to make it cheaper."""
     assert best.plan is not None
     problem, plan, prices = best.problem, best.plan, np.array(best.problem.pool_costs)
@@ -31,9 +30,12 @@ def lower_cost(
     if not reductions:
         return
     tops = [reduction.capacity for reduction in reductions]
-    search = EjectionSearch(reductions, tops, start or (plan.pool_index, plan.offsets), best.context, budget)
+    search = EjectionSearch(reductions, tops, (plan.pool_index, plan.offsets), best.context, budget)
     priced = _prices(search, best.instance, fallback)
-    search.lower(priced, budget, patience, _excess_of(best.cost_bound, best.instance))
+    enough = _excess_of(best.cost_bound, best.instance)
+    # If nothing may need to spill, the task is to find a fit, for which bolder chains do better.
+    heat = _HEAT_TO_FIT if not enough else _HEAT if patience == np.inf else 0
+    search.lower(priced, budget, patience, enough, heat)
     fill_pools(best, partial(keep_placed, *search.placement()), _ENGINE)
 
 
