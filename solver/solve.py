@@ -121,7 +121,8 @@ def _check_amount(name: str, amount: float) -> None:
 def _run_near_homes(method: Method, homes: Homes, growth: float, best: Incumbent) -> None:
     """Runs the method from the homes, and uses the last part of the budget to keep more of them."""
     context, whole = best.context, best.context.budget
-    best.hints, context.budget = homes.offsets, whole.portion(context.tuning.before_replanning_share)
+    best.hinted_pools, best.hints = homes
+    context.budget = whole.portion(context.tuning.before_replanning_share)
     try:
         method(best)
     finally:

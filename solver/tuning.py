@@ -96,6 +96,7 @@ class Tuning:
     choice_packing_share: float = 0.07  # A choice packs at once or not at all, so short tries do best.
     repairs: int = 8  # By then the margin costs more than the greedy choice does.
     margin_step: float = 0.025  # A margin that grows faster would spill more than it needs to.
+    rent: float = 0.1  # This breaks ties between choices, and more would spill bytes for nothing.
     peak_choice_share: float = 0.5  # The other half packs the choice with the least peak.
 
     # Keeping buffers at their hints, or where an earlier plan had them.

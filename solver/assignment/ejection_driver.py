@@ -68,16 +68,17 @@ class EjectionSearch:
     def lower(
         self, prices: Prices, budget: Budget, patience: float = np.inf, enough: float = 0, heat: float = 0
     ) -> bool:
-        """Searches until the prices are `enough` above their least, or `patience` work brings no gain.
+        """Returns whether it found a place for every buffer that needs one.
 
-        At first, a chain may lose up to `heat` times what a typical buffer could gain. As in simulated
-        annealing, that falls to nothing with the budget. Returns whether every buffer that needs a place has one.
+        It then goes on until the prices are `enough` above their least. It gives up once `patience` work
+        brings no gain. At first, a chain may lose up to `heat` times what a typical buffer could gain. As in
+        simulated annealing, that falls to nothing with the budget.
         """
         tuning, excess = self.context.tuning, self._excess(prices)
         lowest, idle, spent = excess.sum(), 0, 0
         work, seconds, all_placed = budget.work, budget.seconds, excess.max() < _HOMELESS / 2
         with self.context.interruptible():
-            while lowest > enough and idle < patience and not budget.is_spent:
+            while (lowest > enough or not all_placed) and idle < patience and not budget.is_spent:
                 is_homeless = excess >= _HOMELESS / 2
                 rows = self.random.permutation(np.flatnonzero(is_homeless if is_homeless.any() else excess))
                 left = budget.work / work if work < np.inf else budget.seconds / seconds

@@ -30,6 +30,7 @@ class Incumbent:
         self.problem = instance.problem
         self.context = context
         self.hints = self.problem.columns.hint  # Packing starts from these offsets.
+        self.hinted_pools = np.full(len(self.problem), NONE)  # An earlier plan had the buffers in these.
         self.plan: Plan | None = None
         self.engine = ""
         self.fits = False

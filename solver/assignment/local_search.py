@@ -5,24 +5,25 @@ from itertools import count
 
 import numpy as np
 
-from memplan.heuristics.arrays import NONE, UNLIMITED, Bools, Ints
+from memplan.heuristics.arrays import NONE, UNLIMITED, Ints
 from memplan.solver.assignment.ejection_driver import PRICE_BITS, EjectionSearch
 from memplan.solver.assignment.greedy import fill_pools, keep_placed
 from memplan.solver.assignment.incumbent import Incumbent
 from memplan.solver.assignment.options import Prices
 from memplan.solver.budget import Budget
-from memplan.solver.model.plan import Plan
 from memplan.solver.reduction.instance import Instance
 
 _ENGINE = "local search"
+
 _HEAT, _HEAT_TO_FIT = 0.5, 1.5
+"""A long search accepts setbacks at first. It is bolder if nothing may need to spill."""
 
 
 def lower_cost(best: Incumbent, budget: Budget, patience: float = np.inf) -> None:
     """Moves buffers into and among the limited pools, to make the plan fit and then to make it cheaper."""
     assert best.plan is not None
     problem, plan, prices = best.problem, best.plan, np.array(best.problem.pool_costs)
-    may_go = _pools_allowed(best.instance, plan)
+    may_go = best.instance.candidates
     is_limited = np.array([pool.capacity is not None for pool in problem.pools])
     # An unlimited pool takes whatever is left outside, so it needs no offsets until the end.
     fallback = np.where(may_go & ~is_limited, prices, UNLIMITED).min(axis=1)
@@ -33,9 +34,8 @@ def lower_cost(best: Incumbent, budget: Budget, patience: float = np.inf) -> Non
     search = EjectionSearch(reductions, tops, (plan.pool_index, plan.offsets), best.context, budget)
     priced = _prices(search, best.instance, fallback)
     enough = _excess_of(best.cost_bound, best.instance)
-    # If nothing may need to spill, the task is to find a fit, for which bolder chains do better.
     heat = _HEAT_TO_FIT if not enough else _HEAT if patience == np.inf else 0
-    search.lower(priced, budget, patience, enough, heat)
+    search.lower(priced, budget, patience, enough if best.context.minimize else np.inf, heat)
     fill_pools(best, partial(keep_placed, *search.placement()), _ENGINE)
 
 
@@ -43,7 +43,7 @@ def lower_peak(best: Incumbent, budget: Budget) -> None:
     """Shrinks one pool after another, and looks for a plan that fits them and costs no more."""
     assert best.plan is not None
     instance, context = best.instance, best.context
-    reductions = instance.reductions(_pools_allowed(instance, best.plan).T)
+    reductions = instance.reductions(instance.candidates.T)
     nowhere = np.full(len(best.problem), UNLIMITED)
     failures, patience = 0, float(context.tuning.first_chain_patience)
     for turn in count():
@@ -63,13 +63,6 @@ def lower_peak(best: Incumbent, budget: Budget) -> None:
             best.offer(offsets, pool_index, _ENGINE)
         if best.plan is plan:
             failures, patience = failures + 1, patience * context.tuning.chain_patience_growth
-
-
-def _pools_allowed(instance: Instance, plan: Plan) -> Bools:
-    """Tells, by buffer and pool, where the search may put it. A pinned buffer stays in the plan's pool."""
-    is_pinned = instance.problem.columns.offset != NONE
-    in_plan = plan.pool_index[:, None] == np.arange(len(instance.problem.pools))
-    return np.where(is_pinned[:, None], in_plan, instance.candidates)
 
 
 def _scale(instance: Instance) -> float:

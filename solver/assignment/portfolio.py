@@ -12,7 +12,13 @@ from memplan.heuristics.arrays import NONE, Bools, Ints
 from memplan.heuristics.intervals import span_totals
 from memplan.solver.assignment import local_search
 from memplan.solver.assignment.bounds import sharpen_peak_bound
-from memplan.solver.assignment.greedy import fill_pools, keep_densest, keep_fractional_optimum
+from memplan.solver.assignment.greedy import (
+    Filler,
+    fill_pools,
+    keep_densest,
+    keep_fractional_optimum,
+    keep_placed,
+)
 from memplan.solver.assignment.incumbent import Incumbent
 from memplan.solver.assignment.packing import cannot_fit, pack_pools, peak_bound, pool_states
 from memplan.solver.budget import Budget
@@ -69,7 +75,7 @@ def choose_greedily(best: Incumbent) -> None:
 
 
 def _warm_start(best: Incumbent, portfolio: Portfolio, budget: Budget) -> None:
-    """Puts every buffer in its cheapest pool if that can work, and otherwise spills greedily."""
+    """Puts every buffer in its cheapest pool if that can work, or else spills as before or greedily."""
     instance, context = best.instance, best.context
     if best.cost_bound == instance.cheapest_cost():
         states = _pack(
@@ -84,7 +90,10 @@ def _warm_start(best: Incumbent, portfolio: Portfolio, budget: Budget) -> None:
                 return
             if cannot_fit(states):
                 best.prove_cost(instance.cheapest_cost() + 1)
-    for fill in keep_fractional_optimum, keep_densest:
+    fills: list[Filler] = [keep_fractional_optimum, keep_densest]
+    if (best.hinted_pools != NONE).any():
+        fills.insert(0, partial(keep_placed, best.hinted_pools, best.hints))
+    for fill in fills:
         if best.plan and (best.is_settled or context.interrupted or (best.fits and budget.is_spent)):
             break
         fill_pools(best, fill, "greedy spill")
@@ -118,7 +127,7 @@ def _lower_cost(best: Incumbent, budget: Budget, patience: float = np.inf) -> No
 
 
 def _choose_by_load(best: Incumbent, budget: Budget) -> None:
-    """Lets CP-SAT choose under load limits alone, and packs. After a miss, it leaves a margin."""
+    """Lets CP-SAT choose under load limits alone, and packs. After a miss, it leaves more room."""
     instance, tuning = best.instance, best.context.tuning
     everything = instance.reductions(instance.candidates.T)
     contested = instance.reductions((instance.candidates & _is_contested(instance, everything)[:, None]).T)
@@ -127,20 +136,21 @@ def _choose_by_load(best: Incumbent, budget: Budget) -> None:
     ask = partial(_ask_cpsat, best, contested, with_offsets=False)
     if not best.fits and (choice := ask("overflow", budget.portion(tuning.fitting_choice_share))) is not None:
         _pack_and_repair(best, choice, budget.portion(tuning.fitting_packing_share))
-    margin = 0.0
+    margin: float | None = None
     may_swap = len(instance.boxes.owner) <= tuning.swapping_boxes
     choosing = budget.portion(tuning.cheaper_choices_share if may_swap else 1)
     for _ in range(tuning.repairs):
         if not best.fits or best.has_least_cost:
             break
-        share = tuning.later_choice_share if margin else tuning.first_choice_share
+        share = tuning.first_choice_share if margin is None else tuning.later_choice_share
         choice = ask("cost", choosing.portion(share), margin=margin)
         if choice is None:
             break
         miss = _pack_and_repair(best, choice, budget.portion(tuning.choice_packing_share))
-        if margin and not miss:
+        if miss:
+            margin = 0 if margin is None else margin + min(miss / 2, tuning.margin_step)
+        elif margin is not None:
             break
-        margin += min(miss / 2, tuning.margin_step)
     if may_swap and best.fits and not (best.has_least_cost or best.is_settled or budget.is_spent):
         fill_pools(best, partial(_swap_in, best, budget), "search")
     if best.has_least_cost and _is_worth_stating(everything, tuning, budget):
@@ -220,7 +230,7 @@ def _ask_cpsat(
     budget: Budget,
     *,
     with_offsets: bool,
-    margin: float = 0,
+    margin: float | None = None,
 ) -> Ints | None:
     """Records CP-SAT's bound, and its plan if it has offsets. Returns its choice of pools."""
     if best.plan is None or best.is_settled or budget.is_spent or not reductions:

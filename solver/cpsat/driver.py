@@ -61,6 +61,7 @@ def minimize(
     work_per_tick = WORK_PER_SECOND * (2 if is_linear else 4 + len(model.proto.variables) / 50)
     solver = _configured_solver(context, budget)
     solver.parameters.max_deterministic_time = max(0, budget.work) / work_per_tick
+    solver.parameters.relative_gap_limit = objective.tolerance
     if is_linear:
         solver.parameters.linearization_level = 2
         solver.parameters.subsolvers.append("max_lp")

@@ -63,8 +63,8 @@ class Question:
     objective: ObjectiveName
     with_offsets: bool
     """Without offsets, only the loads must fit. That gives a choice of pools to try, and a valid bound."""
-    margin: float = 0
-    """The fraction of each capacity that must stay free. With a margin, there is no bound."""
+    margin: float | None = None
+    """Asks for no bound, but for a choice that packs easily, with this fraction of each capacity free."""
 
 
 def improve_plan(
@@ -85,7 +85,7 @@ def improve_plan(
         answer = answer._replace(bound=solve(narrow, 0, budget).bound)
     else:
         answer = solve(narrow, 0, budget)
-    is_proof = not question.margin and all(reduction.with_handovers.is_exact for reduction in reductions)
+    is_proof = question.margin is None and all(each.with_handovers.is_exact for each in reductions)
     return answer._replace(bound=max(least, answer.bound) if is_proof else least)
 
 
@@ -107,12 +107,13 @@ def _solve_pools(
         add_hint(model, pool, (start.pool_index[rows] == index).tolist(), pool.reduction.hints(start.offsets))
     if question.objective == "overflow":
         target = objectives.overflow(model, pools)
+    elif question.margin is not None:  # A dearer choice than the plan's may win once its holes are filled.
+        target = objectives.cost_with_rent(pools, context.tuning.rent)
     else:
         left_out = instance.occupied.copy()
         left_out[np.concatenate([reduction.rows for reduction in reductions])] = False
         cost = objectives.cost(pools, instance.cheapest_cost(left_out))
-        if not question.margin:  # With one, a dearer choice may still win once its holes are filled.
-            model.add(cost.expression <= (start.cost - cost.constant) // cost.factor)
+        model.add(cost.expression <= (start.cost - cost.constant) // cost.factor)
         target = cost if question.objective == "cost" else objectives.peak(model, pools)
     outcome = minimize(model, pools, target, least, context, budget)
     if outcome.solver is None:
@@ -134,5 +135,5 @@ def _horizon(reduction: Reduction, question: Question) -> int:
     stacked = max(stacked, start.pool_sizes[reduction.pool.name] // reduction.unit)
     if objective == "overflow":
         return stacked
-    limit = reduction.capacity - int(reduction.capacity * question.margin)
+    limit = reduction.capacity - int(reduction.capacity * (question.margin or 0))
     return min(stacked, limit, start.peak // reduction.unit if objective == "peak" else limit)

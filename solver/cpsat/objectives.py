@@ -4,10 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from ortools.sat.python.cp_model import CpModel, IntVar, LinearExpr
 
 from memplan.solver.cpsat.scaling import NARROW, divisor_to_narrow
 from memplan.solver.cpsat.variables import PoolVariables
+
+_FINE = 1024
+"""A cost is multiplied by this, so that a small share of it is still a whole number."""
 
 
 class Term(NamedTuple):
@@ -23,6 +27,7 @@ class Objective(NamedTuple):
     constant: int = 0
     factor: int = 1
     is_exact: bool = True
+    tolerance: float = 0  # A solution within this fraction of the bound will do.
 
     @property
     def expression(self) -> LinearExpr:
@@ -74,6 +79,25 @@ def cost(pools: Sequence[PoolVariables], elsewhere: int) -> Objective:
             else:
                 constant += weight
     return Objective(terms, constant).narrowed()
+
+
+def cost_with_rent(pools: Sequence[PoolVariables], rent: float) -> Objective:
+    """Returns the cost, plus a rent for the time that each buffer spends in a limited pool.
+
+    Many choices cost the same. Those that spill the longest lifetimes leave slack, and so pack far sooner.
+    The longest lifetime pays the share `rent` of what its buffer saves by not spilling.
+    """
+    terms = []
+    for pool in pools:
+        reduction, length = pool.reduction, pool.packing.stop - pool.packing.first
+        prices = np.array(reduction.problem.pool_costs, float)
+        price = prices[reduction.pool_index] - prices.min()
+        saving = 0 if reduction.pool.capacity is None else prices.max() - prices[reduction.pool_index]
+        weight = reduction.problem.columns.weight[reduction.rows]
+        costs = _FINE * (price + rent * saving * length / length.max()) * weight
+        for each, present in zip(costs.tolist(), pool.present, strict=True):
+            terms += [Term(int(each), literal, 1) for literal in present]
+    return Objective(terms, is_exact=False, tolerance=rent / 20).narrowed()
 
 
 def peak(model: CpModel, pools: Sequence[PoolVariables]) -> Objective:

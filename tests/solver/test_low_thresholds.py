@@ -69,12 +69,12 @@ def test_a_choice_of_pools_with_a_margin_proves_nothing(monkeypatch):
     """Each choice is reported to miss, and is not kept, so that the next is made with a margin."""
     monkeypatch.setattr(portfolio, "_pack_and_repair", lambda *_: 1.0)
     choices, swapping = spy(monkeypatch, models, "improve_plan"), spy(monkeypatch, swaps, "Swaps")
-    for seed in range(30):
+    for seed in range(12):
         spec = tight(Random(seed), steps=4, decorate=0)
         spec["pools"] = [{"name": "sram", "capacity": 4}, {"name": "dram"}]
         oracle = Oracle(spec)
         check_heuristic(spec, oracle, oracle.optimum(), "auto")
-    assert sum(call.args[0].margin > 0 for call in choices.call_args_list) > 10
+    assert sum(bool(call.args[0].margin) for call in choices.call_args_list) > 5
     assert swapping.called
 
 

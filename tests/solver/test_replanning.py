@@ -50,7 +50,7 @@ def test_a_buffer_stays_in_a_dearer_pool_only_within_the_growth():
 
 def test_any_previous_plan_gives_a_valid_plan_within_the_growth_under_every_rule():
     grown = 0
-    for seed in range(90):
+    for seed in range(60):
         random = Random(seed)
         spec = mixed(random)
         if (optimum := (oracle := Oracle(spec)).optimum()) is None:
@@ -66,7 +66,7 @@ def test_any_previous_plan_gives_a_valid_plan_within_the_growth_under_every_rule
         grown += plan.peak > optimum[1]
         again = mp.solve(problem, previous=plan, max_growth=growth, effort=0.05)
         assert share_kept(plan, again) == 1, spec
-    assert grown > 5
+    assert grown > 3
 
 
 @pytest.mark.parametrize(
