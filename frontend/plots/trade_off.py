@@ -50,5 +50,5 @@ def plot_trade_off(trade_off: TradeOff, ax: Target = None, *, capacity: int | No
     count_percent(panel.xaxis)
     count_bytes(panel.yaxis)
     set_label(panel.xaxis, "more instructions per inference (estimated)")
-    set_heading(panel, f"Arena on {trade_off.device or 'any built-in device'}")
+    set_heading(panel, f"Arena on {trade_off.device or 'any Cortex-M'}")
     return figure_of(panel)

@@ -5,7 +5,6 @@ peak within that head. A price on work trades the tail against time.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from memplan.runtimes.splitting.graph import Form, Graph, Layer, Run
 
 _LONGEST_RUN = 48
 _SHORT_RUN = 4  # Any run up to this length is tried. A longer one must start and end at a narrow place.
-_MOST_LAYERS_TRIED = 4_000  # Over all runs. Each takes about 0.3 ms.
 _LEAST_HEAD = 1 / 16  # Of the head without stripes.
 _HEAD_STEP = 1.01
 _PRICES = np.array([0.001, 0.03, 0.1, 0.3, 1, 3, 10, 100])  # In heads, for doubling the model's work.
@@ -38,8 +36,11 @@ class Choice(NamedTuple):
         return [option.as_run() for option in self.options]
 
 
-def choices(graph: Graph) -> list[Choice]:
-    """Return the promising choices, smallest first. One of them may have no run."""
+def choices(graph: Graph, budget: int) -> list[Choice]:
+    """Return the promising choices, smallest first. One of them may have no run.
+
+    The `budget` counts the layers of all the runs that are tried. Each takes about 0.2 ms.
+    """
     total = sum(graph.work(layer, layer.forms[0]) for layer in graph.layers) or 1
     loads = [graph.load(at, layer.forms[0]) for at, layer in enumerate(graph.layers)]
     if not any(loads):
@@ -47,6 +48,8 @@ def choices(graph: Graph) -> list[Choice]:
     floor = _floor(graph, loads)
     ending: list[list[Option]] = [list(_whole_options(graph, at)) for at in range(len(loads))]
     for first, forms in _runs_to_try(graph, loads, floor):
+        if (budget := budget - len(forms) - 2) < 0:
+            break
         ending[first + len(forms) - 1] += RunEstimate(graph, first, forms).best_options()
     steps = np.arange(np.log(max(loads) / floor) / np.log(_HEAD_STEP) + 1)
     heads = np.repeat(floor * _HEAD_STEP**steps, len(_PRICES))
@@ -95,7 +98,7 @@ def _whole_options(graph: Graph, position: int) -> Iterator[Option]:
 
 
 def _runs_to_try(graph: Graph, loads: Sequence[int], floor: float) -> Iterator[tuple[int, list[list[Form]]]]:
-    """Yield the first layer of each run and the forms of its layers, within a fixed amount of work."""
+    """Yield the first layer of each run and the forms of its layers, the most promising first."""
     cuts, spans = graph.cuts, []
     for first in range(len(loads)):
         for stop in range(first + 1, min(first + _LONGEST_RUN, len(loads)) + 1):
@@ -110,13 +113,9 @@ def _runs_to_try(graph: Graph, loads: Sequence[int], floor: float) -> Iterator[t
             useful_above = max(floor, cuts[first], cuts[stop])
             if is_narrow and useful_below > useful_above:
                 spans.append((useful_above / useful_below**2, first, stop))
-    runs = [
-        (first, forms)
-        for _, first, stop in sorted(spans)[:_MOST_LAYERS_TRIED]
-        for forms in _sets_of_forms(graph, first, stop)
-    ]
-    tried = accumulate(len(forms) + 2 for _, forms in runs)
-    return (run for run, layers in zip(runs, tried, strict=True) if layers <= _MOST_LAYERS_TRIED)
+    return (
+        (first, forms) for _, first, stop in sorted(spans) for forms in _sets_of_forms(graph, first, stop)
+    )
 
 
 def may_join(graph: Graph, first: int, position: int) -> bool:

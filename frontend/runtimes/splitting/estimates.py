@@ -216,7 +216,7 @@ class _Progress:
         for cost, is_needed, rows, tensor in copies:
             tail = tail + is_needed * cost.tail
             work = work + is_needed * _copy_work(cost, rows, graph.row_size(tensor))
-        extra = np.maximum(self._room(at, form, read, written) + form.scratch, staged)
+        extra = np.maximum(self._room(at, form, read, written) + form.scratch_for(written), staged)
         return Tables(*((new > 0) * np.array([live + extra, work, tail], float)))
 
     def _room(self, at: int, form: Form, read: Ints, written: Ints) -> Ints:

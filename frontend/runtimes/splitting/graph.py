@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memplan.heuristics.arrays import Ints
+from memplan.heuristics.arrays import Floats, Ints
 
 
 class Window(NamedTuple):
@@ -26,7 +26,7 @@ class Window(NamedTuple):
 
     def first_read(self, first: Ints) -> Ints:
         """Return the first input row that the layer needs, to make the rows from `first` on."""
-        row = np.clip(first * self.stride - self.top, 0, self.height)
+        row = np.minimum(np.maximum(first * self.stride - self.top, 0), self.height)
         return row - row % self.stride if self.pads_itself else row
 
     def stop_read(self, stop: Ints) -> Ints:
@@ -53,13 +53,19 @@ class Form:
     """Its rows are those of the output."""
     window: Window | None = None
     """Without one, the layer cannot be split."""
-    scratch: int = 0
+    scratch: Sequence[tuple[int, int]] = ((1, 0),)
+    """These are samples of rows written and bytes of scratch, by rising rows. The last is the whole layer."""
     slack: int | None = None
     """The output may overwrite a dying input, given this many bytes beyond the larger of the two."""
     padded_row: int | None = None
     """If set, a stripe is first copied into rows of this size, with its padding around it."""
     pads_in_place: bool = False
     """That copy may overwrite the stripe."""
+
+    def scratch_for(self, rows: Ints) -> Floats | int:
+        """Estimate the scratch of calls that write these many rows."""
+        heights, sizes = zip(*self.scratch, strict=True)
+        return np.interp(rows, heights, sizes) if len(sizes) > 1 else int(sizes[0])
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -127,7 +133,7 @@ class Graph:
         dying = [self.sizes[tensor] for tensor in layer.donors if self.last_use[tensor] == position]
         if dying and form.slack is not None:
             made = min(made, max(made - dying[0], 0) + form.slack)
-        return self.cuts[position] + made + form.scratch
+        return self.cuts[position] + made + form.scratch[-1][1]
 
     def work(self, layer: Layer, form: Form) -> float:
         """Return the instructions that a layer takes to run whole."""

@@ -23,19 +23,19 @@ class Lowered(NamedTuple):
     work: float
 
 
-def first_fit(separations: Separations) -> Ints:
-    """Put each block in turn at the lowest offset that keeps its separations from those before it."""
-    offsets: list[int] = []
+def dropped(separations: Separations, places: Ints | None = None) -> Ints:
+    """Drop each block in turn into the lowest gap that the others leave. Without `places`, that is first fit."""
     begin, partner, below, above = (column.tolist() for column in separations)
+    offsets: dict[int, int] = {} if places is None else dict(enumerate(places.tolist()))
     for block in range(len(begin) - 1):
-        entries = (entry for entry in range(begin[block], begin[block + 1]) if partner[entry] < block)
+        entries = (entry for entry in range(begin[block], begin[block + 1]) if partner[entry] in offsets)
         level = 0
         for lo, hi in sorted(
             (offsets[partner[e]] + below[e], offsets[partner[e]] + above[e]) for e in entries
         ):
             level = hi if lo < level < hi else level
-        offsets.append(level)
-    return np.array(offsets, np.int64)
+        offsets[block] = level
+    return np.array(list(offsets.values()), np.int64)
 
 
 def lower(sizes: Ints, separations: Separations, near: Ints, top: int, work: float) -> Lowered:
@@ -69,8 +69,9 @@ def lower(sizes: Ints, separations: Separations, near: Ints, top: int, work: flo
     parameters.cp_model_probing_level = parameters.linearization_level = parameters.symmetry_level = 0
     status = solver.solve(model)
     is_solved = status in (cp_model.OPTIMAL, cp_model.FEASIBLE)
+    # CP-SAT leaves blocks floating away from the peak, where a runtime may want to put scratch on top.
     return Lowered(
-        np.array([solver.value(offset) for offset in offsets], np.int64) if is_solved else None,
+        dropped(separations, np.array(list(map(solver.value, offsets)))) if is_solved else None,
         status in (cp_model.OPTIMAL, cp_model.INFEASIBLE),
         solver.deterministic_time + len(pairs) * _WORK_PER_SEPARATION,
     )

@@ -31,6 +31,7 @@ from memplan.runtimes.tflite.labels import labelled
 from memplan.runtimes.tflite.loading import Source, open_with_builds
 from memplan.runtimes.tflite.placement import Solve, Variant, file_offsets, solve_variant
 from memplan.runtimes.tflite.rewrites.operators import is_split
+from memplan.runtimes.tflite.rewrites.packer import aimed_size
 from memplan.runtimes.tflite.rewrites.reorder import reordered
 from memplan.runtimes.tflite.rewrites.result import (
     Changes,
@@ -217,24 +218,24 @@ def plan_model(
         )
         plan = replace(plan, problem=labelled(plan.problem, variant.model))
 
-        search, arena = Search(variant, baseline), _largest_size(arenas)
-        rewrite = best_rewrite(search, model, slowdown, capacity, arena)
+        search, arena = Search(variant, baseline), aimed_size(arenas, baseline)
+        rewrite = best_rewrite(search, model, slowdown, capacity, arenas)
         if better := rewrite or replanned(replace(given, allowed=profile), baseline, arena):
-            (variant, offsets, size), plan = better.packed, better.plan
+            (variant, offsets, size, _), plan = better.packed, better.plan
             if not rewrite:  # The plan of a model that was split before builds on none of the techniques.
                 savings, is_reordered = {}, False
-                arena = _largest_size(device_arenas(model, builds, {}))
+                arena = aimed_size(device_arenas(model, builds, {}), baseline)
             savings[better.technique] = arena - size
             arenas = device_arenas(variant.model, builds, offsets)
             needed = "any" if profile == profile.without_aliasing() else profile.name
         if capacity is not None and _largest_size(arenas) > capacity:
             if slowdown or better or is_split(model):
-                refuse_capacity(search, variant.model, offsets or {}, plan, capacity)
+                refuse_capacity(search, variant.model, offsets or {}, plan, slowdown, capacity)
             require_fit(
                 arenas,
                 capacity,
                 lambda name: _least_head(variants[-1], builds, name, solve),
-                search.advice(arena),
+                search.advice(arenas),
             )
         named_device = builds[0].devices[0].name if builds[0].devices else None
         needs = Needs(_recorded(needed), named_device, sized_for=_recorded(profile.name))

@@ -55,7 +55,8 @@ def _change_rows(planned: PlannedModel, capacity: int | None) -> dict[str, str]:
 def _why_not(planned: PlannedModel, capacity: int | None) -> str:
     if capacity is not None:
         return "the model fits as it is"
-    return planned.search.obstacle or "no rewrite within the slowdown was found to make the arena smaller"
+    aim = "makes the arena smaller" if planned.device else "suits every built-in device"
+    return planned.search.obstacle or f"no rewrite that was tried within the slowdown {aim}"
 
 
 def _operators(numbers: tuple[int, ...]) -> str:
@@ -95,7 +96,7 @@ def _advice(planned: PlannedModel) -> list[str]:
     if all(arena.floor >= arena.head + arena.tail for arena in planned.arenas.values()):
         return ["no plan can: loading the model takes more room than running it"]
     advice = []
-    if planned.allowed_slowdown < USUAL_SLOWDOWN and (rewrites := planned.search.advice(planned.arena)):
+    if planned.allowed_slowdown < USUAL_SLOWDOWN and (rewrites := planned.search.advice(planned.arenas)):
         advice.append(rewrites)
     if planned.device is None and planned.search.baseline.builds[0].profile.name == "any":
         advice += _device_advice(planned)

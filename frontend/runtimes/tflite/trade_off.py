@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from memplan.runtimes.tflite.loading import Source
 from memplan.runtimes.tflite.planning import PlannedModel, plan_model
+from memplan.runtimes.tflite.rewrites.packer import aimed_size
 from memplan.runtimes.tflite.rewrites.result import checked_slowdown
 from memplan.solver.model.errors import InvalidInput
 
@@ -26,6 +27,7 @@ class TradeOff:
     """The first adds no operator. Each later one is smaller, and no faster."""
     stock_arena: int
     device: str | None
+    """Without one, the arenas are enough on every Cortex-M."""
 
 
 def trade_off(source: Source, *, up_to: float = USUAL_LIMIT, **options: Any) -> TradeOff:
@@ -38,11 +40,12 @@ def trade_off(source: Source, *, up_to: float = USUAL_LIMIT, **options: Any) -> 
 
 def trade_off_of(plain: PlannedModel, limit: float) -> TradeOff:
     """Find the points for a model that was planned without a slowdown."""
-    found = plain.search.samples(limit, below=plain.arena)
-    found += filter(None, [plain.search.smallest(limit, below=plain.arena)])
+    arena, stock = (aimed_size(each, plain.search.baseline) for each in (plain.arenas, plain.stock_arenas))
+    found = plain.search.samples(limit, below=arena)
+    found += filter(None, [plain.search.smallest(limit, below=arena)])
     samples = [Point(max(each.slowdown, 0), int(each.packer.arena)) for each in found]
-    points = [Point(0, plain.arena)]
+    points = [Point(0, arena)]
     for point in sorted(samples, key=lambda point: (point.slowdown, -point.arena)):
         if point.arena < points[-1].arena:
             points.append(point)
-    return TradeOff(tuple(points), plain.stock_arena, plain.device)
+    return TradeOff(tuple(points), stock, plain.device)

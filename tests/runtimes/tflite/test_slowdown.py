@@ -106,7 +106,9 @@ def test_a_capacity_gives_the_fastest_that_fits_or_says_what_holds_it_up():
     assert roomy.arena <= between
     assert roomy.changes.slowdown < least.changes.slowdown
     assert roomy.changes.runs[0].stripes < least.changes.runs[0].stripes
-    with pytest.raises(mp.Undecided, match=rf"least arena found .* {least.arena:,} .* at operator \d+ [A-Z]"):
+    with pytest.raises(
+        mp.Undecided, match=rf"least arena found .* {least.arena:,} .* at operator [01] CONV_2D"
+    ):
         tflite.plan_model(given, slowdown=0.1, capacity=least.arena - 2000, **M4)
     with pytest.raises(mp.Infeasible, match="no rewrite gets below"):
         tflite.plan_model(given, slowdown=0.1, capacity=4096, **M4)
@@ -120,6 +122,31 @@ def test_other_types_are_split_without_a_device(dtype):
     assert result.kernels == "any"
     assert result.arena < 0.7 * result.stock_arena
     tflite.verify_model(bottleneck(dtype), result.data)
+
+
+def test_without_a_device_the_scratch_of_the_esp32_s3_does_not_undo_the_saving():
+    builder = ModelBuilder()
+    wide = builder.convolution(builder.input((1, 32, 32, 4), "int8"), 32, taps=3)
+    small = builder.convolution(builder.convolution(wide, 4, taps=3, stride=2), 64, taps=3, stride=4)
+    builder.output(builder.convolution(small, 28, taps=3))  # The S3 copies this filter twice.
+    result = tflite.plan_model(builder.finish(), slowdown=0.2)
+    assert result.arenas["cortex-m4"].size < 0.65 * result.stock_arenas["cortex-m4"].size
+    assert all(arena.size <= result.stock_arenas[device].size for device, arena in result.arenas.items())
+
+
+def test_a_split_model_that_is_planned_again_credits_no_technique_that_it_does_not_use():
+    again = tflite.plan_model(planned()[1].data, **M4)
+    assert list(again.savings) in (["the plan that it held"], ["its stripes"])
+
+
+def test_the_trade_off_falls_to_the_least_arena():
+    given, least = planned()
+    slowdowns, arenas = zip(*tflite.trade_off(given, up_to=0.1, **M4).points, strict=True)
+    assert (arenas[0], arenas[-1]) == (plain_arena(), least.arena)
+    assert len(arenas) > 3
+    assert (list(slowdowns), list(arenas)) == (sorted(slowdowns), sorted(set(arenas), reverse=True))
+    with pytest.raises(mp.InvalidInput, match="Drop `capacity`"):
+        tflite.trade_off(given, capacity=least.arena)
 
 
 def test_an_operator_that_cannot_be_split_ends_a_run():

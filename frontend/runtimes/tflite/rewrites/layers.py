@@ -164,13 +164,26 @@ class _Describer:
         form = Form(
             self._cost([pad, operator] if pad else [operator]),
             window,
-            scratch=max(sum(profile.scratch_sizes(operator)) for profile in self._profiles),
+            scratch=self._scratch_by_rows(operator, window),
             slack=self._slack(operator),
             padded_row=pad.outputs[0].size // _height(pad.outputs[0]) if pad else None,
             pads_in_place=pad is not None and self._slack(pad) is not None,
         )
         self._recipes[form] = recipe
         return form
+
+    def _scratch_by_rows(self, operator: Operator, window: Window | None) -> list[tuple[int, int]]:
+        """Sample an operator's scratch at several heights, for some kernels copy their whole input there."""
+        if not window or operator.kind not in _CONVOLUTIONS:
+            return [(1, self._scratch(operator))]
+        height = _height(operator.outputs[0])
+        heights = [3**power for power in range(height.bit_length()) if 3**power < height]
+        samples = [(rows, self._scratch(_stripe_of(operator, window, rows))) for rows in heights]
+        samples.append((height, self._scratch(operator)))
+        return samples if len({size for _, size in samples}) > 1 else samples[-1:]
+
+    def _scratch(self, operator: Operator) -> int:
+        return max(sum(profile.scratch_sizes(operator)) for profile in self._profiles)
 
     def _slack(self, operator: Operator) -> int | None:
         if self._profile.in_place_inputs(operator) or self._profile.viewed_input(operator):
@@ -191,6 +204,16 @@ class _Describer:
 
     def _slicing_cost(self, tensor: Tensor) -> Cost:
         return self._cost([slicing(self._editor, tensor, 0, with_rows(self._editor, tensor, 0, 1))])
+
+
+def _stripe_of(operator: Operator, window: Window, rows: int) -> Operator:
+    """Return a sample of a convolution that writes only so many rows."""
+    read = rows * window.stride if window.pads_itself else (rows - 1) * window.stride + window.extent
+    source, output = (
+        replace(tensor, shape=(1, height, *tensor.shape[2:]))
+        for tensor, height in ((operator.given_inputs[0], read), (operator.outputs[0], rows))
+    )
+    return replace(operator, inputs=(source, *operator.inputs[1:]), outputs=(output,))
 
 
 def _height(tensor: Tensor) -> int:

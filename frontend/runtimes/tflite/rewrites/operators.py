@@ -15,6 +15,11 @@ def is_part(name: str) -> bool:
     return name.startswith((_ROWS, CARRIED))
 
 
+def whole_of(part: str) -> int:
+    """Return the index, in the model as it was, of the tensor that the part with this name stands for."""
+    return int(part.removeprefix(_ROWS).removeprefix(CARRIED).split()[0])
+
+
 def is_split(model: Model) -> bool:
     return any(is_part(tensor.name) for tensor in model.tensors)
 

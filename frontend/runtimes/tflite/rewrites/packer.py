@@ -1,14 +1,16 @@
 """Finds offsets for a model whose copies of rows may lie on their sources."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from memplan.heuristics.arrays import UNLIMITED, Ints
 from memplan.heuristics.packing import Separations
 from memplan.runtimes.splitting.blocks import Blocks
-from memplan.runtimes.splitting.offsets import first_fit, lower
-from memplan.runtimes.tflite.arena.builds import device_arenas
+from memplan.runtimes.splitting.offsets import dropped, lower
+from memplan.runtimes.tflite.arena.builds import Build, device_arenas
 from memplan.runtimes.tflite.arena.compatibility import Baseline, kept_apart, owners
+from memplan.runtimes.tflite.arena.tail import Arena
 from memplan.runtimes.tflite.file.offline_plan import Offsets
 from memplan.runtimes.tflite.kernels.profile import Profile
 from memplan.runtimes.tflite.placement import Variant, with_intact_inputs_on_top
@@ -22,11 +24,14 @@ QUICK_WORK, FULL_WORK = 0.04, 0.3  # A unit takes about 5 s.
 
 
 class Packed(NamedTuple):
-    """This is a model with offsets that suit every build, and the largest arena that it needs in any."""
+    """This is a model with offsets that suit every build."""
 
     variant: Variant
     offsets: Offsets
     arena: int
+    """This is the largest in the builds that the search aims at."""
+    largest: int
+    """This is enough on every device."""
 
     @classmethod
     def judge(cls, variant: Variant, offsets: Offsets, baseline: Baseline) -> "Packed | None":
@@ -34,7 +39,9 @@ class Packed(NamedTuple):
         if not baseline.improved_layout(variant.model, offsets, reuse_io=variant.io is None):
             return None
         arenas = device_arenas(variant.model, baseline.builds, offsets)
-        return cls(variant, offsets, max(arena.size for arena in arenas.values()))
+        return cls(
+            variant, offsets, aimed_size(arenas, baseline), max(arena.size for arena in arenas.values())
+        )
 
     def verified_plan(self, baseline: Baseline) -> Plan:
         """Check the layout by the rules, as `check_model` will, and return its plan."""
@@ -49,9 +56,24 @@ def least_head(variant: Variant) -> int:
     return sum(tensor.size for tensor in set(variant.model.subgraphs[0].inputs) if tensor.in_head)
 
 
+def aimed_builds(baseline: Baseline) -> list[Build]:
+    """Return the builds whose arena is to be least. Any other must only not exceed stock.
+
+    Without a named device, they are GCC's for the Cortex-M. The ESP32-S3's scratch buffers are so large
+    that holes for them would undo the saving on every other device.
+    """
+    first, *others = baseline.builds
+    usual = (build for build in others if not (build.arm_compiler or build.decodes_elsewhere))
+    return [first, *(build for build in usual if all(device.is_arm for device in build.devices))]
+
+
 def scratch_profiles(baseline: Baseline) -> list[Profile]:
-    """Return the profiles whose scratch buffers get holes. Any other build must only not exceed stock."""
-    return [build.profile for build in baseline.builds if not (build.arm_compiler or build.decodes_elsewhere)]
+    """Return the profiles whose scratch buffers get holes."""
+    return [build.profile for build in aimed_builds(baseline)]
+
+
+def aimed_size(arenas: Mapping[str, Arena], baseline: Baseline) -> int:
+    return max(arenas[device.name].size for build in aimed_builds(baseline) for device in build.devices)
 
 
 class _Arrangement(NamedTuple):
@@ -86,6 +108,10 @@ class Packer:
     def arena(self) -> float:
         return self.best.arena if self.best else float("inf")
 
+    @property
+    def largest(self) -> float:
+        return self.best.largest if self.best else float("inf")
+
     def improve(self, work: float) -> float:
         """Spend some more work on the layout, and return the arena."""
         while work > 0 and (self._current or self._untried):
@@ -111,7 +137,7 @@ class Packer:
     def _arranged(self, loose: frozenset[str]) -> _Arrangement:
         blocks = Blocks(self._problem, self._copies, loose)
         separations = blocks.separations()
-        return _Arrangement(blocks, separations, first_fit(separations))
+        return _Arrangement(blocks, separations, dropped(separations))
 
     def _offer(self, arrangement: _Arrangement) -> None:
         """Replay a layout as the runtime will complete it, and keep it if it is the best."""

@@ -1,20 +1,23 @@
 """Decides whether a rewrite, or the plan that a model holds, beats the plan of its operators as they are."""
 
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import dropwhile
 from numbers import Real
 from typing import NamedTuple, NoReturn
 
 from memplan.runtimes.tflite.arena.builds import device_arenas
 from memplan.runtimes.tflite.arena.compatibility import Baseline
 from memplan.runtimes.tflite.arena.greedy import left_to_runtime
-from memplan.runtimes.tflite.capacity import ArenaTooLarge
+from memplan.runtimes.tflite.arena.tail import Arena
+from memplan.runtimes.tflite.capacity import ArenaTooLarge, why_too_large
 from memplan.runtimes.tflite.file.model import Model
 from memplan.runtimes.tflite.file.offline_plan import Offsets, read_needs, read_offsets
 from memplan.runtimes.tflite.placement import Variant
-from memplan.runtimes.tflite.rewrites.operators import is_split
-from memplan.runtimes.tflite.rewrites.packer import FULL_WORK, Packed, Packer, least_head
+from memplan.runtimes.tflite.rewrites.operators import is_part, is_split, whole_of
+from memplan.runtimes.tflite.rewrites.packer import FULL_WORK, Packed, Packer, aimed_size, least_head
 from memplan.runtimes.tflite.rewrites.search import Candidate, Search
 from memplan.solver.model.errors import Infeasible, InvalidInput, InvalidPlan, Undecided
 from memplan.solver.model.plan import Plan
@@ -60,13 +63,13 @@ def checked_slowdown(slowdown: float) -> float:
 
 
 def best_rewrite(
-    search: Search, given: Model, slowdown: float, capacity: int | None, arena: int
+    search: Search, given: Model, slowdown: float, capacity: int | None, arenas: Mapping[str, Arena]
 ) -> Result | None:
-    """Return a verified rewrite that needs less than `arena`: the least, or the fastest that fits."""
-    if not slowdown or (capacity is not None and arena <= capacity):
+    """Return a verified rewrite that needs less than the `arenas`: the least, or the fastest that fits."""
+    if not slowdown or (capacity is not None and not why_too_large(arenas, capacity)):
         return None
     candidate = None if capacity is None else search.fastest(slowdown, capacity)
-    candidate = candidate or search.smallest(slowdown, below=arena)
+    candidate = candidate or search.smallest(slowdown, below=aimed_size(arenas, search.baseline))
     if candidate is None or (packed := candidate.packer.best) is None:
         return None
     changes = _changes(candidate, search, given, packed.variant.model)
@@ -114,10 +117,13 @@ def _changes(candidate: Candidate, search: Search, given: Model, rewritten: Mode
     )
 
 
-def refuse_capacity(search: Search, model: Model, offsets: Offsets, plan: Plan, capacity: int) -> NoReturn:
+def refuse_capacity(
+    search: Search, model: Model, offsets: Offsets, plan: Plan, slowdown: float, capacity: int
+) -> NoReturn:
     """Say that the best plan within the slowdown is too large, and what holds it up."""
     builds = search.baseline.builds
-    device, arena = max(device_arenas(model, builds, offsets).items(), key=lambda item: item[1].size)
+    arenas = device_arenas(model, builds, offsets)
+    device, arena = max(arenas.items(), key=lambda item: item[1].size)
     # A rewrite only adds to the tail and to the room needed for loading.
     given, inputs = device_arenas(search.variant.model, builds, {})[device], least_head(search.variant)
     message = (
@@ -127,10 +133,30 @@ def refuse_capacity(search: Search, model: Model, offsets: Offsets, plan: Plan, 
     steps = next(iter(plan.explain().values())).steps
     if 10 * inputs > 9 * arena.head:
         message += f", of which the inputs alone take {inputs:,}"
-    elif steps and steps[0] in plan.problem.step_names:
-        message += f", at operator {plan.problem.step_names[steps[0]]} of the planned model"
+    elif steps and (
+        label := _given_label(search.baseline.model, model, plan.problem.step_names.get(steps[0]))
+    ):
+        message += f", at operator {label}"
     if (least := max(inputs + given.tail, given.floor)) > capacity:
         message += f". With its inputs and the runtime's own data, no rewrite gets below {least:,}."
         raise Infeasible(ArenaTooLarge(buffers=(), sufficient={"workspace": arena.size}, reason=message))
-    more = "a larger slowdown may help" if (search.estimate(1) or arena.size) < 0.9 * arena.size else None
-    raise Undecided(f"{message}; {search.obstacle or more or 'a larger slowdown is unlikely to help'}.")
+    within, beyond = search.estimate(slowdown) or aimed_size(arenas, search.baseline), search.estimate(1)
+    more = "a larger slowdown may help" if beyond and beyond < min(within, capacity) else None
+    remedy = " Without a device the capacity must hold on every built-in one, so name yours."
+    raise Undecided(
+        f"{message}; {search.obstacle or more or 'a larger slowdown is unlikely to help'}."
+        f"{remedy if len(arenas) > 1 else ''}"
+    )
+
+
+def _given_label(given: Model, planned: Model, label: str | None) -> str | None:
+    """Label the operator of the given model that the planned model's operator with this label works for."""
+    writers = {tensor: name for each, name in given.operator_labels.items() for tensor in each.outputs}
+    onward = dropwhile(lambda operator: planned.operator_labels[operator] != label, planned.operators)
+    for tensor in (tensor for operator in onward for tensor in operator.outputs):
+        whole = (
+            given.tensors[whole_of(tensor.name)] if is_part(tensor.name) and not is_split(given) else tensor
+        )
+        if whole in writers:
+            return writers[whole]
+    return None

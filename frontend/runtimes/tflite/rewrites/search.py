@@ -3,7 +3,7 @@
 Estimates pick a few promising rewrites. Each is then written and packed, and judged by its real arena.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -11,12 +11,20 @@ from typing import NamedTuple
 
 from memplan.runtimes.splitting.choice import Choice, choices
 from memplan.runtimes.tflite.arena.compatibility import Baseline
+from memplan.runtimes.tflite.arena.tail import Arena
 from memplan.runtimes.tflite.file.model import Model
 from memplan.runtimes.tflite.kernels.instructions import model_instructions
 from memplan.runtimes.tflite.placement import Variant
 from memplan.runtimes.tflite.rewrites.layers import Layers, layers_of
 from memplan.runtimes.tflite.rewrites.operators import is_split
-from memplan.runtimes.tflite.rewrites.packer import FULL_WORK, QUICK_WORK, Packer, scratch_profiles
+from memplan.runtimes.tflite.rewrites.packer import (
+    FULL_WORK,
+    QUICK_WORK,
+    Packer,
+    aimed_builds,
+    aimed_size,
+    scratch_profiles,
+)
 from memplan.runtimes.tflite.rewrites.reorder import ORDER_METADATA
 from memplan.runtimes.tflite.rewrites.split import split
 
@@ -24,10 +32,11 @@ _SHARE_SPENT = 0.9  # Of the allowed slowdown. The rest is a margin for the erro
 _MOST_OPERATORS = 1_500
 _MOST_CALLS = 400  # Each comes with about two copies.
 _MOST_PACKED = 8
+_FULL_BUDGET, _ADVICE_BUDGET = 4_000, 600  # Every summary gives the advice, so that must be quick.
 _LEAST_GAIN = 0.01  # A rewrite must save this share of the arena to be worth its operators.
 USUAL_SLOWDOWN = 0.1
 _ADVISED_BELOW = 0.9
-_PACKING_LOSS = 1.04  # A packed arena is typically this much above its estimate.
+_PACKING_LOSS = 1.07  # A packed arena is typically this much above its estimate.
 
 
 class Candidate(NamedTuple):
@@ -68,23 +77,29 @@ class Search:
     @cached_property
     def choices(self) -> list[Choice]:
         """List the choices that change the model, smallest first."""
-        found = [] if self.obstacle else choices(self.layers.graph)
+        return self._choices(_FULL_BUDGET)
+
+    def _choices(self, budget: int) -> list[Choice]:
+        found = [] if self.obstacle else choices(self.layers.graph, budget)
         return [each for each in found if 0 < sum(option.calls for option in each.options) <= _MOST_CALLS]
 
     def estimate(self, slowdown: float) -> int | None:
         """Estimate the least arena within a slowdown, without packing anything."""
-        within = (choice for choice in self.choices if choice.slowdown <= slowdown * _SHARE_SPENT)
+        return self._least(self.choices, slowdown)
+
+    def _least(self, among: Iterable[Choice], slowdown: float) -> int | None:
+        within = (choice for choice in among if choice.slowdown <= slowdown * _SHARE_SPENT)
         return next(map(self._estimated_arena, within), None)
 
-    def advice(self, arena: int) -> str | None:
+    def advice(self, arenas: Mapping[str, Arena]) -> str | None:
         """Say what the usual slowdown would save, if that is clearly more than an estimate's error."""
-        estimate = self.estimate(USUAL_SLOWDOWN)
-        if estimate is None or estimate * _PACKING_LOSS > arena * _ADVISED_BELOW:
+        estimate = self._least(self._choices(_ADVICE_BUDGET), USUAL_SLOWDOWN)
+        if estimate is None or estimate * _PACKING_LOSS > aimed_size(arenas, self.baseline) * _ADVISED_BELOW:
             return None
         about = int(float(f"{estimate * _PACKING_LOSS:.2g}"))
-        return (
-            f"--slowdown {USUAL_SLOWDOWN:.0%}: rewriting some layers gives an arena of about {about:,} bytes"
-        )
+        # Without a device, the ESP32-S3 may rule the rewrite out.
+        device = " and a Cortex-M --device" if len(arenas) > 1 else ""
+        return f"--slowdown {USUAL_SLOWDOWN:.0%}{device}: rewrites give an arena of about {about:,} bytes"
 
     def smallest(self, slowdown: float, below: int) -> Candidate | None:
         """Return the rewrite with the least arena within the slowdown, if that is clearly `below` a size."""
@@ -100,10 +115,15 @@ class Search:
 
     def fastest(self, slowdown: float, capacity: int) -> Candidate | None:
         """Return the fastest rewrite that was found to fit, within the slowdown."""
-        fitting = self._frontier(below=capacity + 1, step=_LEAST_GAIN)
+        limit = float(capacity)
+        fitting = (choice for choice in self._fastest_first() if self._estimated_arena(choice) <= limit)
         for candidate in islice(self._written(fitting, slowdown), _MOST_PACKED):
-            if candidate.packer.improve(2 * QUICK_WORK) <= capacity:
+            candidate.packer.improve(QUICK_WORK)
+            if (arena := candidate.packer.largest) <= capacity:
                 return candidate
+            # The next choice will probably lose something in packing too, so it must promise more.
+            miss = min(1 - capacity / arena, _PACKING_LOSS - 1)
+            limit = self._estimated_arena(candidate.choice) * (1 - max(miss / 2, _LEAST_GAIN))
         return None
 
     def samples(self, slowdown: float, below: int) -> list[Candidate]:
@@ -113,11 +133,13 @@ class Search:
         written = self._written(self._frontier(below=below * (1 - step), step=step), slowdown)
         return [candidate for candidate in written if candidate.packer.improve(QUICK_WORK) < below]
 
+    def _fastest_first(self) -> list[Choice]:
+        """Sort the choices by speed. Of those that are about as fast, the mildest comes first."""
+        return sorted(self.choices, key=lambda choice: (round(max(choice.slowdown, 0), 3), -choice.size))
+
     def _frontier(self, *, below: float, step: float) -> Iterator[Choice]:
         """Yield ever slower choices, each a `step` smaller than the last."""
-        for choice in sorted(
-            self.choices, key=lambda choice: (round(max(choice.slowdown, 0), 3), -choice.size)
-        ):
+        for choice in self._fastest_first():
             if (arena := self._estimated_arena(choice)) < below:
                 below = arena * (1 - step)
                 yield choice
@@ -148,8 +170,7 @@ class Search:
 
     @cached_property
     def _given_tail(self) -> int:
-        builds = (build for build in self.baseline.builds if not build.arm_compiler)
-        return max(build.arena(self.variant.model, 0).tail for build in builds)
+        return max(build.arena(self.variant.model, 0).tail for build in aimed_builds(self.baseline))
 
     def _estimated_arena(self, choice: Choice) -> int:
         return round(self._given_tail + choice.size)
