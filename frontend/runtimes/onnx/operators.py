@@ -154,6 +154,9 @@ def _infer_standard(node: onnx.NodeProto, inputs: Inputs, versions: Mapping[str,
     if node.op_type == "STFT" and inputs and (signal := inputs[0]) and len(signal.shape or ()) == 2:
         # PyTorch exports a real signal without its last axis of 1, which only onnx refuses.
         inputs = [replace(signal, shape=(*(signal.shape or ()), 1), value=None), *inputs[1:]]
+    if node.op_type == "NonZero" and inputs and (mask := inputs[0]) and mask.shape == ():
+        # The standard gives a scalar no indices, but onnxruntime writes one, as it would for a vector.
+        inputs = [replace(mask, shape=(1,), value=None)]
     model = _alone(node, inputs, versions)
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, dict(versions)

@@ -72,6 +72,12 @@ def test_an_einsum_broadcasts(equation, dims):
     assert sizes(read_problem(model(text), dims=dims))["y"] == 4 * 4 * 5
 
 
+def test_nonzero_of_a_scalar_has_room_for_the_index_that_onnxruntime_writes():
+    proto = model("g (float x) => (int64[?, ?] y) { y = NonZero(x) }")
+    (real,) = real_sizes(proto, [{"x": np.ones((), np.float32)}])
+    assert sizes(read_problem(proto))["y"] == real["y"] == 8
+
+
 def test_axes_that_are_all_called_by_a_question_mark_are_unrelated():
     text = "g (float[n] x, float[n] z, int64[1] k) => (float[n] y) { y = %s }"
     added, filled = model(text % "Add(x, z)"), model(text % "ConstantOfShape(k)")
