@@ -13,13 +13,18 @@ from memplan.common.text import format_seconds
 FAMILIES = one_pool.FAMILIES | several_pools.FAMILIES
 SIZES = 300, 2_000, 8_000
 
+ONE_SEED = "overlap_lanes", "banks_dram", "tiers_full", "hot_cold", "targets", "free_pools"
+"""These nearly always take their whole budget, and their planted plans are no hard target."""
+
+ANY_FIT = "banks", "banks_tight", "banks_no_slack"
+"""These ask only for a plan that fits."""
+
 
 def cases(settings: Settings) -> list[Row]:
     if settings.quick:
         return grid(seed=settings.seeds(1), buffers=[24], family=FAMILIES, effort=[0.002])
-    one = grid(seed=settings.seeds(5), buffers=SIZES, family=one_pool.FAMILIES, effort=[1])
-    # With several pools the peak is seldom proved, so nearly every run takes its whole budget.
-    return one + grid(seed=settings.seeds(1), buffers=SIZES, family=several_pools.FAMILIES, effort=[1])
+    listed = grid(family=FAMILIES, seed=settings.seeds(5), buffers=SIZES, effort=[1])
+    return [case for case in listed if case["seed"] == settings.seed or case["family"] not in ONE_SEED]
 
 
 def measure(family: str, buffers: int, seed: int, effort: float) -> Row:
@@ -27,7 +32,7 @@ def measure(family: str, buffers: int, seed: int, effort: float) -> Row:
     known = FAMILIES[family](buffers, Random(seed))
     began = process_time()
     try:
-        plan = mp.solve(known.problem, effort=effort, workers=1)
+        plan = mp.solve(known.problem, minimize=family not in ANY_FIT, effort=effort, workers=1)
     except mp.Undecided:
         return {"status": "undecided", "excess": None, "seconds": process_time() - began}
     seconds = process_time() - began

@@ -62,6 +62,7 @@ class Tuning:
     )
     first_patience: float = 1_000_000  # It aims less far, in another style, after this much work in vain.
     patience_growth: float = 1.3  # The last units of a plan are by far the hardest to save.
+    stalls_per_restart: int = 6  # By then each style has failed twice.
 
     # The search near the peak.
     tight_load: float = 0.98  # A section with less of the peak load has enough slack for a greedy plan.

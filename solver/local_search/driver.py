@@ -41,10 +41,12 @@ class LocalSearch:
         )
         self.offsets = self.state.offset[:-1]
         self.suspects = queue_of(np.zeros(len(packing.size), bool))
-        self.top = UNLIMITED  # This is the top of the last valid plan.
+        self.best = self.offsets.copy()  # This is the last valid plan.
+        self.top = UNLIMITED
         self.refuted = packing.top(packing.pin) - 1
         self.caution = 1  # The search aims to close one part in two to this power of the gap to the goal.
         self.stalls = 0
+        self.stalls_in_a_row = 0
         self.patience = self.tuning.first_patience
         budget.spend(_WORK_TO_INDEX_BOX * len(table.boxes))
 
@@ -53,8 +55,7 @@ class LocalSearch:
         if self.table.longest > self.tuning.longest_list:
             return
         if self.packing.top(offsets) < self.top:
-            self.offsets[:], self.top = offsets, self.packing.top(offsets)
-            self.suspects = queue_of(np.zeros(len(offsets), bool))
+            self._go_on_from(offsets)
         while self.top > (goal := max(goal, self.refuted + 1)) and not budget.is_spent:
             yield from self._aim_at(self.top - max(1, (self.top - goal) >> self.caution), budget)
 
@@ -74,13 +75,30 @@ class LocalSearch:
                 self.refuted = top
                 return
             if not self.suspects.ends[LENGTH]:
-                self.top = packing.top(self.offsets)
+                self._go_on_from(self.offsets)
                 self.caution = max(1, self.caution - (fewest == UNLIMITED))
                 yield self.offsets
                 return
             idle = 0 if registers["fewest_waiting"].item() < fewest else idle + work
             yield None
         if idle >= self.patience:
-            self.stalls += 1
-            self.caution += top < self.top - 1
-            self.patience *= self.tuning.patience_growth
+            self._stall(top, budget)
+
+    def _go_on_from(self, plan: Ints) -> None:
+        self.offsets[:] = self.best[:] = plan
+        self.top, self.stalls_in_a_row = self.packing.top(plan), 0
+        self.suspects = queue_of(np.zeros(len(plan), bool))
+
+    def _stall(self, top: int, budget: Budget) -> None:
+        """Aims less far and waits longer. If that keeps failing, it restarts from the last valid plan.
+
+        Among pins, the search can drift into a corner that it never leaves, and that a fresh one never meets.
+        """
+        self.stalls += 1
+        self.stalls_in_a_row += 1
+        self.caution += top < self.top - 1
+        self.patience *= self.tuning.patience_growth
+        if self.stalls_in_a_row >= self.tuning.stalls_per_restart:
+            self._go_on_from(self.best)
+            self.state.gained[:], self.caution = 0, 1
+            budget.spend(len(self.state.gained))

@@ -19,7 +19,7 @@ from memplan.solver.reduction.instance import Instance
 from memplan.solver.tuning import TUNING
 from tests.solver.oracle import Oracle
 from tests.solver.planted_problems import planted
-from tests.solver.random_problems import build, mixed, placed, tight
+from tests.solver.random_problems import build, mixed, placed, through_views, tight
 
 
 def search_alone(reduction, seed):
@@ -44,7 +44,7 @@ def search_alone(reduction, seed):
 def test_plans_and_bounds_agree_with_brute_force():
     improved = missed = beyond_load = 0
     for seed in range(900):
-        spec = mixed(Random(seed)) if seed % 5 else tight(Random(seed))
+        spec = (tight, through_views, mixed, mixed, mixed, mixed)[seed % 6](Random(seed))
         if len(spec["pools"]) > 1:
             continue
         for pool in spec["pools"]:
@@ -113,6 +113,12 @@ def test_a_planted_optimum_is_found_and_proved(family):
     known = FAMILIES[family](1_000, Random(7))
     plan = mp.solve(known.problem)
     assert (plan.status, plan.peak) == ("optimal", known.peak)
+
+
+def test_a_search_that_is_cornered_among_pins_restarts():
+    """Without restarts, this one stays 6% above its optimum, and past its capacity."""
+    known = FAMILIES["pins_fit"](8_000, Random(3))
+    assert mp.solve(known.problem).peak == known.peak
 
 
 def test_buffers_with_gaps_are_packed_far_better_than_by_any_greedy():
