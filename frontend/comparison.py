@@ -63,9 +63,13 @@ class Comparison:
     def __repr__(self) -> str:
         # A long note would widen every row, so notes go under the table.
         noted = self.frame[self.frame["note"] != ""]
-        who = noted["method"] + (" on " + noted["problem"] if self.frame["problem"].nunique() > 1 else "")
-        grouped = who.groupby(noted["note"], sort=False)
-        notes = [printable(f"{', '.join(runs.unique())}: {note}") for note, runs in grouped]
+        names_problems, notes = self.frame["problem"].nunique() > 1, []
+        for note, runs in noted.groupby("note", sort=False):
+            who = [
+                f"{method} on {', '.join(problems.unique())}" if names_problems else str(method)
+                for method, problems in runs["problem"].groupby(runs["method"], sort=False)
+            ]
+            notes.append(printable(f"{('; ' if names_problems else ', ').join(who)}: {note}"))
         return "\n".join([self.table().to_string(index=False), *notes])
 
     def _repr_html_(self) -> str:

@@ -66,7 +66,7 @@ def test_a_method_without_a_valid_plan_is_reported_not_ranked(monkeypatch):
     statuses = comparison.frame["status"].tolist()
     assert statuses[:5] == ["optimal", "undecided", "refused", "invalid", "infeasible"]
     assert list(comparison.plans) == [("160", "first_fit")]
-    assert "all_at_zero on 160, all_at_zero on 140: Buffers 'a' and 'b' overlap" in str(comparison)
+    assert "all_at_zero on 160, 140: Buffers 'a' and 'b' overlap" in str(comparison)
 
 
 def test_sizes_beside_missing_ones_stay_exact():

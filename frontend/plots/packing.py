@@ -33,7 +33,8 @@ from memplan.solver.model.boxes import Boxes
 from memplan.solver.model.errors import InvalidInput
 from memplan.solver.model.plan import Plan
 
-_MANY_BOXES = 3000  # Past this, white outlines would hide the boxes, and an SVG or PDF would grow too large.
+_MANY_BOXES = 3000  # Past this, an SVG or PDF would grow too large.
+_THIN_POINTS = 2.5
 
 _RESERVED: dict[str, Any] = {"facecolor": "#EEEEEE", "edgecolor": "#999999", "hatch": "///", "linewidth": 0}
 _SHARED: dict[str, Any] = {"facecolor": "#FFFFFF66", "edgecolor": MUTED, "hatch": "xxx", "linewidth": 0}
@@ -51,7 +52,7 @@ def plot(plan: Plan, ax: Target = None, *, steps: StepRange = None) -> Figure:
     scale = TimeScale.covering(pools, steps)
     colours = colouring(pools, scale)
     for panel, pool in zip(axes, pools, strict=True):
-        _name_groups(panel, _groups_in_view(pool, scale, colours), colours)
+        _name_groups(panel, colours.groups_in_view(pool, scale), colours)
         _draw_pool(panel, pool, scale, frame.ceiling(pool), colours)
     if len(pools) > 1:
         frame.set_caption(axes[0], frame.summary(plan))
@@ -75,18 +76,13 @@ def plot_side_by_side(
     colours = colourings(sides, scales)
     axes = panels(ax, 12, [frame.panel_height(row, len(rows)) for row in rows], columns=2)
     for panel, row in zip(axes[1::2], rows, strict=True):
-        _name_groups(panel, set().union(*map(_groups_in_view, row, scales, colours)), colours[1])
+        _name_groups(panel, set().union(*map(Colouring.groups_in_view, colours, row, scales)), colours[1])
     for column, plan in enumerate((first, second)):
         for panel, row in zip(axes[column::2], rows, strict=True):
             _draw_pool(panel, row[column], scales[column], max(map(frame.ceiling, row)), colours[column])
         name = shown(names[column] if names else plan.engine or f"plan {column + 1}")
         frame.set_caption(axes[column], name if len(rows) == 1 else f"{name}: {frame.summary(plan)}")
     return figure_of(axes[0])
-
-
-def _groups_in_view(contents: PoolContents, scale: TimeScale, colours: Colouring) -> set[int]:
-    boxes = _in_view(contents.boxes, scale) if contents.changes else contents.boxes
-    return set(colours.member_of[boxes.owner].tolist())
 
 
 def _name_groups(ax: Axes, present: set[int], colours: Colouring) -> None:
@@ -100,19 +96,15 @@ def _name_groups(ax: Axes, present: set[int], colours: Colouring) -> None:
     side_legend(ax, "Groups", keys)
 
 
-def _in_view(boxes: Boxes, scale: TimeScale) -> Boxes:
-    return boxes.take((boxes.start < scale.steps[-1]) & (scale.steps[0] < boxes.stop))
-
-
 def _draw_pool(ax: Axes, contents: PoolContents, scale: TimeScale, top: int, colours: Colouring) -> None:
     frame.set_byte_axis(ax, top, "offset")
     keys: list[Artist] = []
     if contents.changes:
         frame.set_time_axis(ax, scale, contents.plan.problem.step_names)
-        _draw_buffers(ax, contents, _in_view(contents.boxes, scale), scale, colours)
+        _draw_buffers(ax, contents, scale.in_view(contents.boxes), scale, colours)
         keys += _draw_load(ax, contents, scale)
-        keys += _draw_overlay(ax, _corners(_in_view(contents.shared, scale), scale), "shared", _SHARED)
-        keys += _draw_overlay(ax, _corners(_in_view(contents.views, scale), scale), "view", _VIEW)
+        keys += _draw_overlay(ax, _corners(scale.in_view(contents.shared), scale), "shared", _SHARED)
+        keys += _draw_overlay(ax, _corners(scale.in_view(contents.views), scale), "view", _VIEW)
     else:
         lanes = in_lanes(contents.boxes)
         scale = TimeScale(np.array([0, lanes.stop.max(initial=1)]), linear=True)
@@ -142,17 +134,16 @@ def _draw_buffers(
     corners = _corners(boxes, scale)
     palette, position = np.unique(colours.fills, return_inverse=True)
     fills = to_rgba_array(palette.tolist())[position[colours.member_of[boxes.owner]]]
-    if len(corners) <= _MANY_BOXES:
-        outline = {
-            "edgecolor": "white",
-            "linewidth": np.interp(len(corners), [30, 300, 1000], [1.0, 0.4, 0.2]),
-        }
-    else:  # A hairline of its own colour keeps a box smaller than a pixel in sight.
-        outline = {"edgecolor": "face", "linewidth": 0.2}
-    _add_rectangles(ax, corners, facecolor=fills, snap=False, label="buffers", **outline)
-    # Only boxes with room for a letter get a label, which then measures itself.
     spans = np.array([np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())])
     points = (corners[:, 2:] - corners[:, :2]) / spans * size_in_points(ax)
+    # A white outline would hide a thin box, where a hairline of its own colour keeps it in sight.
+    is_thin = points.min(axis=1) < _THIN_POINTS
+    edges = np.where(is_thin[:, None], fills, to_rgba_array("white"))
+    widths = np.where(is_thin, 0.2, np.interp(len(corners), [30, 300, 1000], [1.0, 0.4, 0.2]))
+    _add_rectangles(
+        ax, corners, facecolor=fills, edgecolor=edges, linewidth=widths, snap=False, label="buffers"
+    )
+    # Only boxes with room for a letter get a label, which then measures itself.
     roomy = np.flatnonzero(points.min(axis=1) >= LABEL_POINTS)
     by_area = roomy[np.argsort(-points[roomy].prod(axis=1), kind="stable")]
     owners, largest = np.unique(boxes.owner[by_area], return_index=True)

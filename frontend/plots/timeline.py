@@ -65,9 +65,10 @@ def _draw_live_bytes(ax: Axes, contents: PoolContents, scale: TimeScale, colours
     by_group = np.zeros(len(colours.names), np.int64)
     np.add.at(by_group, colours.member_of[rows], held)
     groups = np.argsort(-by_group, kind="stable")[: np.count_nonzero(by_group)].tolist()
-    named = [group for group in groups if colours.fills[group] != OTHER][
-        : min(GROUPS_SHOWN, side_legend_room(ax))
-    ]
+    # Groups that are gone at the peak come last. Without them, much of the curve could stay unexplained.
+    absent = colours.groups_in_view(contents, scale).difference(groups) if colours.needs_legend else set()
+    coloured = [group for group in (*groups, *sorted(absent)) if colours.fills[group] != OTHER]
+    named = coloured[: min(GROUPS_SHOWN, side_legend_room(ax))]
     # Where each buffer has its own colour, two at the peak may have the same.
     fills = [colours.fills[group] for group in named] if colours.needs_legend else FILLS
 
@@ -75,9 +76,8 @@ def _draw_live_bytes(ax: Axes, contents: PoolContents, scale: TimeScale, colours
     keys: list[Artist] = []
     bands = []
     for group, fill in zip(named, fills, strict=False):
-        keys.append(
-            Patch(color=fill, label=f"{shown(colours.names[group])}  ({short_bytes(by_group.item(group))})")
-        )
+        share = "none then" if group in absent else short_bytes(by_group.item(group))
+        keys.append(Patch(color=fill, label=f"{shown(colours.names[group])}  ({share})"))
         members = contents.boxes.take(colours.member_of[contents.boxes.owner] == group)
         bands.append((_held_at(members, steps), fill))
     floor = np.zeros_like(live)
@@ -86,9 +86,9 @@ def _draw_live_bytes(ax: Axes, contents: PoolContents, scale: TimeScale, colours
         top = np.minimum(floor + band, live)  # Bytes shared at a hand-over count once in the curve.
         ax.stairs(top[:-1], edges, baseline=floor[:-1], fill=True, color=fill, linewidth=0)
         floor = top
-    if len(groups) > len(named):
+    if unnamed := set(groups).difference(named):
         rest = int(by_group.sum() - by_group[named].sum())
-        keys.append(Patch(color=FAINT, label=f"{len(groups) - len(named):,} more  ({short_bytes(rest)})"))
+        keys.append(Patch(color=FAINT, label=f"{len(unnamed):,} more  ({short_bytes(rest)})"))
     ax.stairs(live[:-1], edges, baseline=None, color=INK, linewidth=1.0, label="live bytes", zorder=2.5)
 
     title = f"Peak: {short_bytes(live.item(peak))}"

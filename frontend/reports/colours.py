@@ -29,6 +29,10 @@ class Colouring:
     def fill_of(self, row: int) -> str:
         return self.fills[int(self.member_of[row])]
 
+    def groups_in_view(self, pool: PoolContents, scale: TimeScale) -> set[int]:
+        boxes = scale.in_view(pool.boxes) if pool.changes else pool.boxes
+        return set(self.member_of[boxes.owner].tolist())
+
 
 def colouring(pools: Sequence[PoolContents], scale: TimeScale) -> Colouring:
     """Colour the groups that matter most on this scale. A few buffers without groups get a colour each."""

@@ -158,6 +158,9 @@ class TimeScale:
         within = steps.clip(self.steps[0], self.steps[-1])
         return (within if self.linear else self.steps.searchsorted(within)).astype(np.float64)
 
+    def in_view(self, boxes: Boxes) -> Boxes:
+        return boxes.take((boxes.start < self.steps[-1]) & (self.steps[0] < boxes.stop))
+
     @property
     def limits(self) -> tuple[float, float]:
         first, last = self(self.steps[[0, -1]]).tolist()

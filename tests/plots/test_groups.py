@@ -111,6 +111,21 @@ def test_a_range_of_steps_shows_only_those_and_their_peak():
         mp.plot(MODEL, steps=(7, 9))
 
 
+def test_the_timeline_also_names_groups_that_are_gone_at_the_peak():
+    assert peak_legend(mp.plot_timeline(MODEL).axes[0])[1:] == [
+        "block  (60 B)",
+        "stem  (40 B)",
+        "inputs  (none then)",
+        "no group  (none then)",
+    ]
+
+
+def test_a_thin_box_has_no_white_outline_to_hide_it():
+    plan = mp.Plan.from_offsets(mp.Problem.from_arrays([0, 0], [1, 1], [1000, 1]), [0, 1000])
+    boxes = mp.plot(plan).axes[0].collections[0]
+    assert list(map(to_hex, boxes.get_edgecolor())) == ["#ffffff", to_hex(boxes.get_facecolor()[1])]
+
+
 def test_the_dot_of_the_peak_lies_in_the_step_that_its_label_names():
     start, size = np.arange(4000), np.where(np.arange(4000) == 1234, 9, 1)
     plan = mp.Plan.from_offsets(mp.Problem.from_arrays(start, start + 1, size), np.zeros(4000, int))

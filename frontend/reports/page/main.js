@@ -124,7 +124,8 @@ async function start() {
   showHeader();
   if (answer) {
     table.show(answer, answer.rows);
-    for (const index of answer.pools.keys()) await showPool(index);
+    const isStill = (index) => !answer.pools[index].curve; // Pools of constants have least to tell, so they come last.
+    for (const index of [...answer.pools.keys()].sort((a, b) => isStill(a) - isStill(b))) await showPool(index);
     let pending;
     byId("search").oninput = () => {
       clearTimeout(pending);

@@ -13,7 +13,7 @@ const MOVE_STYLES = {
   read: { marker: "circle", color: BLUE, symbol: "●" },
   write: { marker: "circle", color: RED, symbol: "●" },
 };
-const MANY_BOXES = 2000; // With more than this in view, outlines would hide the boxes.
+const MANY_BOXES = 2000, THIN = 2.5; // Outlines would hide more boxes than this, or boxes of fewer pixels.
 const LETTER_WIDTH = 6.8, LINE_HEIGHT = 14; // These are the pixels that a label needs.
 const TICK_LETTERS = 22, OVERHANG = 20; // A step's name may reach this many pixels past the map.
 const field = (name) => ({ field: name });
@@ -209,13 +209,15 @@ class PoolMap {
     this.tickSteps(perStep);
     const perByte = (this.height - 50) / (offsets.end - offsets.start);
     const labels = { x: [], y: [], text: [], angle: [], fill: [] };
-    let inView = 0;
+    let inView = 0, area = 0, thinArea = 0;
     for (let box = 0; box < row.length; box++) {
       const x0 = Math.max(left[box], steps.start), x1 = Math.min(right[box], steps.end);
       const y0 = Math.max(bottom[box], offsets.start), y1 = Math.min(top[box], offsets.end);
       if (x0 >= x1 || y0 >= y1) continue;
       inView++;
       const across = (x1 - x0) * perStep, upward = (y1 - y0) * perByte;
+      area += across * upward;
+      if (Math.min(across, upward) < THIN) thinArea += across * upward;
       if (Math.min(across, upward) < LINE_HEIGHT) continue;
       const name = this.layout.buffers.name[row[box]];
       const upright = upward > across && name.length * LETTER_WIDTH > across - 4;
@@ -229,7 +231,7 @@ class PoolMap {
     }
     this.labels.data_source.data = labels;
     this.boxes.glyph.setv({
-      line_color: { value: inView > MANY_BOXES ? null : "white" },
+      line_color: { value: inView > MANY_BOXES || thinArea > area / 3 ? null : "white" },
       line_width: { value: inView > 200 ? 0.4 : 1 },
     });
     if (this.curve) this.curve.data_source.data = curveBetween(this.pool, steps.start, steps.end, width / 3);
