@@ -1,10 +1,20 @@
 """Makes the subject of a report on a TFLite model: stock beside planned, with the tail and the stripes."""
 
 from memplan.heuristics.intervals import merged_ranges
-from memplan.reports.subject import Layout, Level, Region, Subject, Tile, bytes_tile, of_plan, status_tile
+from memplan.reports.subject import (
+    Layout,
+    Level,
+    Region,
+    Subject,
+    bytes_tile,
+    failure_tile,
+    of_plan,
+    status_tile,
+)
 from memplan.reports.summary import proof_rows
 from memplan.runtimes.tflite import PlannedModel, summary
-from memplan.runtimes.tflite.rewrites.operators import CARRIED
+from memplan.runtimes.tflite.file.model import ALIGNMENT
+from memplan.runtimes.tflite.rewrites.operators import is_part
 from memplan.solver.model.errors import Infeasible, Undecided
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.units import short_bytes
@@ -23,11 +33,10 @@ def of_model(
         bytes_tile("Tail", planned.tail),
     ]
     if capacity is not None:
-        tiles.append(bytes_tile("Capacity", capacity))
+        excess = planned.arena - capacity
+        tiles.append(bytes_tile("Capacity", capacity, f"{excess:,} too few" if excess > 0 else ""))
     if error:
-        tiles.append(
-            Tile("Status", "does not fit", f"over by {planned.arena - (capacity or 0):,} bytes", "bad")
-        )
+        tiles.append(failure_tile(error))
     else:
         tiles.append(status_tile(plan.status, f"{proof_rows(plan)['Gap']} over the bound"))
     layouts = [
@@ -35,8 +44,16 @@ def of_model(
         _layout("Planned", plan, planned.arena, planned.tail, capacity),
     ]
     facts = {**summary.headline_rows(planned, None if error else capacity), **of_plan(plan).facts}
-    notice = "\n".join([*([str(error)] if error else []), *planned.warnings])
+    notice = "\n".join([*([str(error)] if error else []), *planned.warnings, *_loading_note(planned)])
     return Subject(tiles, layouts, notice, facts | summary.planned_rows(planned))
+
+
+def _loading_note(planned: PlannedModel) -> list[str]:
+    """Explain a gap that the map would show between the head and the tail."""
+    arena = max(planned.arenas.values(), key=lambda arena: arena.size)
+    if (gap := arena.size - arena.head - arena.tail) < ALIGNMENT:
+        return []
+    return [f"The {gap:,} bytes between the head and the tail are needed only while the model loads."]
 
 
 def _layout(name: str, plan: Plan, arena: int, tail: int, capacity: int | None) -> Layout:
@@ -53,6 +70,6 @@ def _layout(name: str, plan: Plan, arena: int, tail: int, capacity: int | None) 
 
 
 def _striped_steps(plan: Plan) -> list[Region]:
-    stripes = (buffer for buffer in plan.problem.buffers if buffer.name.startswith(("stripe of ", CARRIED)))
+    stripes = (buffer for buffer in plan.problem.buffers if is_part(buffer.name))
     spans = merged_ranges((b.start, b.stop) for b in stripes if b.start is not None and b.stop is not None)
     return [Region("layers split into stripes", start, stop) for start, stop in spans]

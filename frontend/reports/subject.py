@@ -79,6 +79,12 @@ def status_tile(status: str, gap: str) -> Tile:
     return Tile("Status", status, "proved", "good") if status == "optimal" else Tile("Status", status, gap)
 
 
+def failure_tile(error: Infeasible | Undecided) -> Tile:
+    if isinstance(error, Infeasible):
+        return Tile("Status", "does not fit", "proved", "bad")
+    return Tile("Status", "undecided", "no fit was found, but one may exist", "bad")
+
+
 def capacity_tiles(problem: Problem, sizes: Mapping[str, int]) -> list[Tile]:
     return [
         bytes_tile(
@@ -115,7 +121,7 @@ def _segment_groups(plan: MovePlan) -> list[str]:
 def of_plan(plan: Plan | MovePlan) -> Subject:
     if isinstance(plan, MovePlan):
         return _of_moves(plan)
-    tiles = [bytes_tile("Size", plan.peak)]
+    tiles = [bytes_tile("Size of all pools" if len(plan.pool_sizes) > 1 else "Size", plan.peak)]
     proof = proof_rows(plan) if plan.lower_bound or plan.status == "optimal" else {}
     if proof:
         tiles.append(bytes_tile("Lower bound", plan.lower_bound))
@@ -154,7 +160,7 @@ def of_failure(
 ) -> Subject:
     """Describe a problem that has no plan. If more capacity would help, `solve` finds the plan to draw."""
     why = error.explanation if isinstance(error, Infeasible) else None
-    tiles = [Tile("Status", "does not fit", "proved" if why else "no plan was found", "bad")]
+    tiles = [failure_tile(error)]
     if isinstance(why, Overload):
         tiles += [bytes_tile("Needed", why.needed), bytes_tile("Over by", why.over)._replace(tone="bad")]
     tiles += capacity_tiles(problem, {})

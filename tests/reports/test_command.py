@@ -46,3 +46,22 @@ def test_a_report_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr("memplan.reports.html.MAX_BUFFERS", 2)
     with pytest.raises(mp.InvalidInput, match="limit of 2"):
         mp.report(mp.read("a.csv"))
+
+
+def test_a_report_claims_no_proof_that_the_search_lacks():
+    sizes = [100, 50, 40]
+    problem = mp.Problem.from_arrays([0, 1, 2], [2, 3, 4], sizes, pools=[mp.Pool("sram", 160)])
+    mp.write(problem, "tight.json")
+    assert run("plan", "tight.json", "--method", "greedy_by_size", "--report", "r.html").status != 0
+    page = Path("r.html").read_text("utf-8")
+    assert ('"value":"undecided"' in page, "does not fit" in page) == (True, False)
+
+
+def test_a_gap_between_head_and_tail_is_explained():
+    tflite = pytest.importorskip("memplan.runtimes.tflite", exc_type=ImportError)
+    from memplan.runtimes.tflite.file.builder import ModelBuilder
+
+    builder = ModelBuilder(0)
+    builder.output(builder.apply("RELU", [builder.input((1, 4), "int8")]))
+    tiny, large = (tflite.plan_model(model) for model in (builder.finish(), tflite.example_model()))
+    assert ["only while the model loads" in mp.report(each).html for each in (tiny, large)] == [True, False]

@@ -14,7 +14,7 @@ class Layout {
 
   describeStep(x) {
     const step = this.stepAt(x), name = this.stepNames[step];
-    return name ? `${shortened(name, 48)} (step ${exact(step)})` : `step ${exact(step)}`;
+    return name ? `${shortened(name, 48)} (step\u00a0${exact(step)})` : `step ${exact(step)}`;
   }
 
   fill(row) {

@@ -130,7 +130,7 @@ class PoolMap {
       const sample = element("i", { className: "rule", style: `border-top: 2px ${dash} ${color}` });
       this.addKey(sample, `${label} ${shortBytes(offset)}${offset > this.pool.top ? " (off the scale)" : ""}`);
       if (kind === "capacity" && offset < this.pool.top) {
-        this.shade({ bottom: offset, fill_color: RED, fill_alpha: 0.2 });
+        this.shade({ bottom: offset, top: this.pool.top, fill_color: RED, fill_alpha: 0.2 });
         this.addKey(swatch(`${RED}44`), "over the capacity");
       }
     }
