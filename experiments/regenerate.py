@@ -43,6 +43,7 @@ SECTIONS: dict[str, Data | None] = {
     "spill_against_sram": None,
     "whole_device": Data("corpus/large", "iopddl_S.*"),
     "tflite_savings": Data("models"),
+    "stripes": Data("models"),
     "onnx_savings": Data("models/onnx"),
     "scaling": None,
     "ir_scaling": None,

@@ -24,7 +24,7 @@ class Lowered(NamedTuple):
 
 
 def dropped(separations: Separations, places: Ints | None = None) -> Ints:
-    """Drop each block in turn into the lowest gap that the others leave. Without `places`, that is first fit."""
+    """Drop each block into the lowest gap that the others leave. With no `places`, it is first fit."""
     begin, partner, below, above = (column.tolist() for column in separations)
     offsets: dict[int, int] = {} if places is None else dict(enumerate(places.tolist()))
     for block in range(len(begin) - 1):

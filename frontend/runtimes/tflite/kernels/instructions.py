@@ -1,7 +1,7 @@
 """Estimates how many instructions an operator takes on a Cortex-M.
 
 Each kernel's count is a weighted sum of a few sizes. The weights were fitted to counts of random single
-operators on emulated cores, with GCC 12.2 at -O2 and newlib's `memcpy`. docs/stripes.md gives their accuracy.
+operators on emulated cores, with GCC 12.2 at -O2 and newlib's `memcpy`. docs/benchmarks.md has whole models.
 """
 
 from typing import NamedTuple

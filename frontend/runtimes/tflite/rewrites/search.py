@@ -6,7 +6,6 @@ Estimates pick a few promising rewrites. Each is then written and packed, and ju
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import NamedTuple
 
 from memplan.runtimes.splitting.choice import Choice, choices
@@ -31,7 +30,7 @@ from memplan.runtimes.tflite.rewrites.split import split
 _SHARE_SPENT = 0.9  # Of the allowed slowdown. The rest is a margin for the error of the estimate.
 _MOST_OPERATORS = 1_500
 _MOST_CALLS = 400  # Each comes with about two copies.
-_MOST_PACKED = 8
+_MOST_PACKED, _MOST_OPERATORS_PACKED = 8, 1_600  # In one search. Packing takes about 1 ms for each operator.
 _FULL_BUDGET, _ADVICE_BUDGET = 4_000, 600  # Every summary gives the advice, so that must be quick.
 _LEAST_GAIN = 0.01  # A rewrite must save this share of the arena to be worth its operators.
 USUAL_SLOWDOWN = 0.1
@@ -44,7 +43,18 @@ class Candidate(NamedTuple):
 
     choice: Choice
     slowdown: float
+    operators: int
     packer: Packer
+
+
+def _first_few(candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+    """Yield as many candidates as there is time to pack."""
+    operators = 0
+    for count, candidate in enumerate(candidates, start=1):
+        yield candidate
+        operators += candidate.operators
+        if count == _MOST_PACKED or operators >= _MOST_OPERATORS_PACKED:
+            return
 
 
 class Search:
@@ -108,7 +118,7 @@ class Search:
         def may_win(choice: Choice) -> bool:
             return self._estimated_arena(choice) < min(limit, best.packer.arena if best else limit)
 
-        for candidate in islice(self._written(filter(may_win, self.choices), slowdown), _MOST_PACKED):
+        for candidate in _first_few(self._written(filter(may_win, self.choices), slowdown)):
             if candidate.packer.improve(QUICK_WORK) < (best.packer.arena if best else float("inf")):
                 best = candidate
         return best if best and best.packer.improve(FULL_WORK) < limit else None
@@ -117,7 +127,7 @@ class Search:
         """Return the fastest rewrite that was found to fit, within the slowdown."""
         limit = float(capacity)
         fitting = (choice for choice in self._fastest_first() if self._estimated_arena(choice) <= limit)
-        for candidate in islice(self._written(fitting, slowdown), _MOST_PACKED):
+        for candidate in _first_few(self._written(fitting, slowdown)):
             candidate.packer.improve(QUICK_WORK)
             if (arena := candidate.packer.largest) <= capacity:
                 return candidate
@@ -155,7 +165,8 @@ class Search:
             seen.add(outline)
             model = split(self.variant.model, self.layers, choice.runs())
             if (actual := self._slowdown(model)) <= allowed:
-                yield Candidate(choice, actual, Packer(replace(self.variant, model=model), self.baseline))
+                packer = Packer(replace(self.variant, model=model), self.baseline)
+                yield Candidate(choice, actual, len(model.operators), packer)
             else:  # Similar choices are probably as much slower than they promise.
                 promised = min(promised, choice.slowdown - (actual - allowed) / 2)
 
