@@ -42,6 +42,8 @@ def lower(program: Program, *, io_in_workspace: bool = False, constants: bool = 
     verify(program, allow_empty=True)
     program = propagate_storage(program)
     if program.has_moves:
+        if io_in_workspace:
+            raise InvalidProgram("With a backed pool there is no workspace. Leave out `io_in_workspace`.")
         return _lower_with_moves(program, constants)
     traces = trace(program)
     live = lifetimes(program, traces, io_in_workspace=io_in_workspace)

@@ -34,7 +34,7 @@ def plan(request: Request) -> Outcome:
         if count
     ]
     rows = {"Passes saved": "\n".join(savings) or "nothing"}
-    rows["Order"] = "changed" if bundle.is_reordered else "as given"
+    rows["Order"] = f"{'changed' if bundle.is_reordered else 'as given'}; the bound is for this order"
     return Outcome(bundle.plan, rows, {emit: ir.to_text(bundle.program)}, moves=bundle.moves)
 
 
