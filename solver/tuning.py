@@ -108,7 +108,9 @@ class Tuning:
     # The moves of a backed pool, in the order in which its stages run.
     allocators_share: float = 0.25  # On a large pool, further allocators gain less than the LP does.
     relaxation_share: float = 0.7  # Its choice must still be packed.
-    segment_packing_work: int = 200_000_000  # A choice packs at once or not at all.
+    segment_packing_work: int = 40_000_000  # A choice packs at once or not at all.
+    work_per_segment: int = 20_000  # A long one needs a few greedy runs besides.
+    segment_margins: tuple[float, ...] = 0.002, 0.005, 0.01, 0.02, 0.04  # A repair beats a wider one.
     covering_entries: int = 400_000  # Past this, CP-SAT cannot even load the covering model.
     covering_share: float = 0.4  # Its choice must still be packed, and it seldom finishes a hard proof.
     layout_uses: int = 120  # The model with offsets compares the uses pairwise.

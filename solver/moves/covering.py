@@ -124,12 +124,12 @@ def _evict_furthest(start: Ints, stop: Ints, size: Ints, free: Ints) -> int:
     return evicted
 
 
-def rounded(pad: Scratchpad, evicted: Floats, margin: Ints | int = 0) -> Bools:
+def rounded(pad: Scratchpad, evicted: Floats) -> Bools:
     """Keep gaps for as long as the load fits, starting with those that `evicted` gives the least share."""
     uses = pad.uses
     order = np.lexsort((uses.until - uses.end, -uses.size, evicted.round(6)))
     keep = forced_gaps(uses)
-    _keep_in_order(uses, order[uses.reload[order] > 0], pad.room - margin - pad.load(keep), keep)
+    _keep_in_order(uses, order[uses.reload[order] > 0], pad.room - pad.load(keep), keep)
     return keep
 
 

@@ -1,6 +1,6 @@
 """States a backed pool for CP-SAT: the choice of gaps alone, or together with the offsets."""
 
-from concurrent.futures import wait
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -11,6 +11,7 @@ from memplan.solver.budget import WORK_PER_SECOND, Budget, SolveContext
 from memplan.solver.cpsat.objectives import Objective, Term
 from memplan.solver.cpsat.scaling import NARROW, divisor_to_narrow
 from memplan.solver.moves.covering import Covering
+from memplan.solver.moves.stopping import run_stoppable
 from memplan.solver.moves.uses import CLEAN, Layout, Scratchpad, Uses
 
 _WORK_PER_TICK = 2 * WORK_PER_SECOND  # This is what a unit of CP-SAT's deterministic time amounts to.
@@ -162,14 +163,7 @@ def _minimize(
     # The LP does nearly all the work on these models, and a thorough presolve would use up the budget.
     parameters.linearization_level, parameters.max_presolve_iterations = 2, 1
     parameters.cp_model_probing_level = parameters.symmetry_level = 0
-    solving = context.threads.submit(solver.solve, model)
-    try:
-        while wait([solving], 0.1).not_done:
-            context.report("CP-SAT")
-    finally:
-        while wait([solving], 0.01).not_done:
-            solver.stop_search()  # Asked too early, it would not hear.
-    status = solving.result()
+    status = run_stoppable(partial(solver.solve, model), solver.stop_search, "CP-SAT", context)
     budget.spend(max(_WORK_PER_TICK * solver.deterministic_time, _WORK_PER_CONFLICT * solver.num_conflicts))
     if status not in (OPTIMAL, FEASIBLE):
         return None, least

@@ -11,12 +11,7 @@ from memplan.heuristics.clock import uninterruptible
 from memplan.solver import infeasibility
 from memplan.solver.budget import SolveContext
 from memplan.solver.model.errors import InvalidInput, warn_of_own_fault
-from memplan.solver.moves.covering import (
-    Covering,
-    bound_from_prices,
-    covering,
-    rounded,
-)
+from memplan.solver.moves.covering import Covering, bound_from_prices, covering, rounded
 from memplan.solver.moves.growth import grow, priorities
 from memplan.solver.moves.places import as_problem, stays
 from memplan.solver.moves.sweep import (
@@ -121,11 +116,11 @@ def auto(search: Search) -> None:
 def _relax(search: Search, cover: Covering) -> Bools | None:
     from memplan.solver.moves.relaxation import relax, work_to_relax
 
-    pad, budget, tuning = search.pad, search.context.budget, search.context.tuning
-    if (
-        work_to_relax(cover) > budget.work
-        or (relaxed := relax(pad, cover, budget.portion(tuning.relaxation_share))) is None
-    ):
+    pad, context = search.pad, search.context
+    if not context.budget.affords(work_to_relax(cover)):
+        return None
+    relaxed = relax(pad, cover, context, context.budget.portion(context.tuning.relaxation_share))
+    if relaxed is None:
         return None
     search.prove(bound_from_prices(pad, cover, relaxed.prices))
     return rounded(pad, relaxed.evicted)
@@ -158,34 +153,44 @@ def _choose_layout(search: Search) -> None:
         search.prove(bound)
 
 
-def _realise(search: Search, keep: Bools, engine: str) -> None:
-    """Find offsets for a choice of gaps. If they do not all fit, give up as few gaps as possible."""
-    pad, context, uses = search.pad, search.context, search.pad.uses
-    if traffic(uses, keep) >= search.traffic or not resident(uses, keep).any():
-        return
-    if infeasibility.bad_pin(as_problem(pad.problem, stays(pad, keep))):
-        return
-    offset = _packed(search, keep)
-    fits = (offset == NONE) | (offset + uses.size <= uses.capacity)
-    if fits.all():
-        search.offer_grown(Layout(keep, offset), engine)
-        return
+def _realise(search: Search, choice: Bools, engine: str) -> None:
+    """Find offsets for a choice of gaps. While some stick out, thin the choice to leave a wider margin."""
+    pad, uses, evicted = search.pad, search.pad.uses, (~choice).astype(np.float64)
+    for margin in 0, *search.context.tuning.segment_margins:
+        keep = rounded(pad._replace(room=pad.room - int(margin * pad.room)), evicted) if margin else choice
+        if search.is_over or (offset := _packed(search, keep)) is None:
+            return
+        fits = (offset == NONE) | (offset + uses.size <= uses.capacity)
+        if fits.all():
+            search.offer_grown(Layout(keep, offset), engine)
+            return
+        if not margin:
+            _repair(search, Layout(keep, offset), fits, engine)
+
+
+def _repair(search: Search, packed: Layout, fits: Bools, engine: str) -> None:
+    """Leave the segments that fit at their offsets where possible, and place the others around them."""
+    pad, uses, (keep, offset) = search.pad, search.pad.uses, packed
     if uses.optional[~fits].all():
         search.offer_grown(Layout(keep & fits, np.where(fits, offset, NONE)), engine)
     for fit in _FITS:
         if not search.is_over:
             guided = policy(pad, CHEAPEST_RUN, fit, 0.5)._replace(worth=keep.astype(np.float64), home=offset)
-            search.offer_grown(sweep(uses, guided, context), engine)
+            search.offer_grown(sweep(uses, guided, search.context), engine)
 
 
-def _packed(search: Search, keep: Bools) -> Ints:
-    """Return an offset for each use. Some may pass the capacity."""
-    pad, context = search.pad, search.context
+def _packed(search: Search, keep: Bools) -> Ints | None:
+    """Return an offset for each use, unless the choice is of no use. Some may pass the capacity."""
+    pad, context, tuning = search.pad, search.context, search.context.tuning
+    if traffic(pad.uses, keep) >= search.traffic or not resident(pad.uses, keep).any():
+        return None
     problem = as_problem(pad.problem, stays(pad, keep))
-    budget = context.budget.portion(
-        most=context.tuning.segment_packing_work / context.tuning.subproblem_share
-    )
-    plan = solve_subproblem(problem, context, budget).plan
+    if infeasibility.bad_pin(problem):
+        return None
+    work = tuning.segment_packing_work + tuning.work_per_segment * len(problem)
+    plan = solve_subproblem(
+        problem, context, context.budget.portion(most=work / tuning.subproblem_share)
+    ).plan
     assert plan is not None
     return spread(pad.uses, keep, plan.offsets)[0]
 

@@ -6,11 +6,14 @@ import numpy as np
 from ortools.linear_solver import pywraplp  # type: ignore[import-untyped]
 
 from memplan.heuristics.arrays import Floats
-from memplan.solver.budget import Budget
+from memplan.solver.budget import WORK_PER_SECOND, Budget, SolveContext
 from memplan.solver.moves.covering import Covering
+from memplan.solver.moves.stopping import run_stoppable
 from memplan.solver.moves.uses import CLEAN, Scratchpad
 
+_FOREVER = 1e6  # The solver takes no infinite limit.
 _TIE_BREAK = 0.01
+"""Evicting a gap that spans all the steps is made cheaper by this much for each byte."""
 
 
 class Relaxation(NamedTuple):
@@ -23,12 +26,13 @@ class Relaxation(NamedTuple):
 def work_to_relax(cover: Covering) -> float:
     """Estimate the work, which grows faster than the number of columns."""
     columns = len(cover.gaps) + 2 * len(cover.direct) + len(cover.excess)
-    return 15_000 * columns + 0.1 * columns**2
+    return 25_000 * columns + 0.1 * columns**2
 
 
-def relax(pad: Scratchpad, cover: Covering, budget: Budget) -> Relaxation | None:
+def relax(pad: Scratchpad, cover: Covering, context: SolveContext, budget: Budget) -> Relaxation | None:
     """Solve the LP. Each row is stated as its difference from the last, which leaves two entries a column."""
-    uses, solver = pad.uses, pywraplp.Solver.CreateSolver("CLP")
+    # CLP would be somewhat faster, but it swallows Ctrl-C and has no repeatable limit.
+    uses, solver = pad.uses, pywraplp.Solver.CreateSolver("GLOP")
     scale, objective = float(uses.padded.max()), solver.Objective()
     rows = [solver.Constraint(each, each) for each in (np.diff(cover.excess, prepend=0) / scale).tolist()]
 
@@ -64,18 +68,25 @@ def relax(pad: Scratchpad, cover: Covering, budget: Budget) -> Relaxation | None
         for gap in evicted.keys() & (use - 1, use):
             at_least(evicted[gap], freed)
 
-    if budget.seconds < 1e6:
-        solver.SetTimeLimit(1 + int(1000 * budget.seconds))
+    def shares() -> Floats:
+        by_gap = np.zeros(len(uses.size))
+        by_gap[cover.gaps] = [variable.solution_value() / most[gap] for gap, variable in evicted.items()]
+        return by_gap
+
+    limit = max(0, min(budget.work / WORK_PER_SECOND, _FOREVER))
+    solver.SetSolverSpecificParametersAsString(f"use_dual_simplex:true max_deterministic_time:{limit:f}")
     budget.spend(work_to_relax(cover))
-    if solver.Solve() != solver.OPTIMAL:
+    if not _solve(solver, context, budget):
         return None
-    prices = -np.diff([row.dual_value() for row in rows], append=0)
+    first = Relaxation(shares(), -np.diff([row.dual_value() for row in rows], append=0))
     # Many choices usually tie. Evicting the longest gaps among them leaves the most slack for packing.
     lengths = (uses.until - uses.end) / len(pad.steps)
     for gap, variable in evicted.items():
         objective.SetCoefficient(variable, objective.GetCoefficient(variable) - _TIE_BREAK * lengths[gap])
-    if solver.Solve() != solver.OPTIMAL:
-        return None
-    shares = np.zeros(len(uses.size))
-    shares[cover.gaps] = [variable.solution_value() / most[gap] for gap, variable in evicted.items()]
-    return Relaxation(shares, prices)
+    return first._replace(evicted=shares()) if _solve(solver, context, budget) else first
+
+
+def _solve(solver: Any, context: SolveContext, budget: Budget) -> bool:
+    """Tell whether an optimum was found."""
+    solver.SetTimeLimit(1 + int(1000 * min(budget.seconds, _FOREVER)))
+    return bool(run_stoppable(solver.Solve, solver.InterruptSolve, "LP", context) == solver.OPTIMAL)

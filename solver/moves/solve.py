@@ -76,9 +76,11 @@ def solve_moves(
         planner = _Planner(problem, context, effort)
         planner.start(victims)
         planner.improve(stages)
-        plan = planner.finish()
-        if context.interrupted:
-            raise Interrupted(cast(Plan, plan))
+        plan = None
+        with context.interruptible():
+            plan = planner.finish()
+        if plan is None or context.interrupted:
+            raise Interrupted(cast(Plan, plan or planner.finish()))
         return plan
     finally:
         context.close()
@@ -101,11 +103,14 @@ class _Planner:
 
     def start(self, victims: int) -> None:
         """Give every pool a layout. Where the allocator is blocked, evict every gap that can be evicted."""
-        for search in self.searches:
-            first_layout(victims, search)
-            search.prove(bound_by_furthest_use(search.pad))
+        with self.context.interruptible():
+            for search in self.searches:
+                first_layout(victims, search)
+                search.prove(bound_by_furthest_use(search.pad))
         if all(search.layout is not None for search in self.searches):
             return
+        if self.context.interrupted:
+            raise Interrupted
         offsets = self._place_least_stays().offsets
         for search in self.searches:
             keep = forced_gaps(search.pad.uses)

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 import memplan as mp
+from experiments.move_problems import compulsory, training
 from memplan.solver.verifier.moves import plan_from_segments
 
 FOREVER = -(2**63), 2**63 - 1
@@ -183,15 +184,36 @@ def test_the_search_is_repeatable_and_beats_the_simple_rules(options):
     assert plan.traffic_bound <= plan.traffic < mp.solve_moves(problem, "furthest_next_use").traffic
 
 
-def test_ctrl_c_keeps_the_best_plan_so_far():
-    reports = []
-
+@pytest.mark.parametrize("stage", ["moves", "LP", "CP-SAT"])
+def test_ctrl_c_keeps_the_best_plan_so_far(stage):
     def interrupt(progress):
-        reports.append(progress)
-        if len(reports) == 3:
+        if progress.stage == stage:
             raise KeyboardInterrupt
 
     problem = busy(1)
     with pytest.raises(mp.Interrupted) as caught:
         mp.solve_moves(problem, progress=interrupt)
     mp.verify(problem, caught.value.plan)
+
+
+def test_ctrl_c_while_the_plan_is_verified_keeps_it(monkeypatch):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("memplan.solver.moves.solve.plan_from_segments", interrupt)
+    with pytest.raises(mp.Interrupted) as caught:
+        mp.solve_moves(kernel())
+    assert caught.value.plan.traffic == 160
+
+
+def test_a_time_limit_that_cannot_pay_for_the_lp_leaves_it_out(monkeypatch):
+    monkeypatch.setattr("memplan.solver.moves.relaxation.work_to_relax", lambda _: 1e15)
+    monkeypatch.setattr("memplan.solver.moves.relaxation.relax", None)
+    assert mp.solve_moves(busy(1), time_limit=600).status == "feasible"
+
+
+def test_a_long_training_run_packs_close_to_its_bound():
+    problem = training(5_000, seed=0)
+    plan, least = mp.solve_moves(problem, effort=0.3), compulsory(problem)
+    assert plan.traffic - least < 1.02 * (plan.traffic_bound - least)
