@@ -5,8 +5,6 @@ from itertools import product
 from math import ceil
 from pathlib import Path
 
-import msgspec
-
 import memplan as mp
 from memplan import ir
 
@@ -85,17 +83,7 @@ def contest_graph(path: Path) -> ir.Program:
             *(f"b{row}" for row in operands if not exists[row]),
         ]
         sources = [*(f"done{other}" for other in after), *(f"b{row}" for row in operands if exists[row])]
-        b.op("operator", results, sources, keep=True)
+        b.op("operator", results, sources, keep=True, tag=number)
         for row in operands:
             exists[row] = True
     return b.build()
-
-
-def under_contest_rule(problem: mp.Problem) -> mp.Problem:
-    """The contest charges a store for every eviction of a buffer that does not start slow."""
-    buffers = [b if b.starts_slow else msgspec.structs.replace(b, writes=b.uses) for b in problem.buffers]
-    return problem.replace(buffers=buffers)
-
-
-def compulsory(problem: mp.Problem) -> int:
-    return sum(buffer.size * (buffer.starts_slow + buffer.ends_slow) for buffer in problem.buffers)

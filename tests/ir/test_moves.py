@@ -9,7 +9,8 @@ import pytest
 from msgspec.structs import replace
 
 import memplan as mp
-from experiments.tiled_programs import attention, compulsory, matrix_product
+from experiments.move_problems import compulsory
+from experiments.tiled_programs import attention, matrix_product
 from memplan import ir
 from memplan.ir.rewriting import rewrite
 from tests.cli.running import run
@@ -153,6 +154,8 @@ def test_effects_extents_and_calls_are_refused():
     program = ir.parse(MIXED.replace("OPTIONS", "").replace("mix out:y in:u", "mix out:y in:u @effects"))
     with pytest.raises(ir.InvalidProgram, match="has effects"):
         ir.lower(program)
+    with pytest.raises(ir.InvalidProgram, match="io_in_workspace"):
+        ir.lower(matrix_product(1, 1, 1, 3), io_in_workspace=True)
     two = dataclasses.replace(program, functions=(ir.Function("other", ()), *program.functions))
     with pytest.raises(ir.InvalidProgram, match="one function"):
         ir.lower(two)
