@@ -81,7 +81,12 @@ class Tuning:
     work_per_load_term: int = 2_000  # CP-SAT reads and presolves a model before it heeds any limit.
     cheapest_pools_share: float = 0.5  # If everything fits in its cheapest pool, no choice is needed.
     first_chains_share: float = 0.3  # Ejection chains usually find a fit long before OR-Tools is loaded.
-    chain_patience: int = 100_000_000  # If this much work gains nothing, the other stages should have a turn.
+    chain_patience: int = 200_000_000  # If this much work gains nothing, the other stages should have a turn.
+    no_spill_share: float = 0.8  # If something must spill after all, the rest goes to making that little.
+    chain_heat: float = (
+        0.2  # A long search accepts setbacks of this share of a typical gain. More never heals.
+    )
+    chain_settling_share: float = 0.2  # Chains need time to fill the room that settling their plan has made.
     load_model_share: float = 0.95  # With the swaps, it does best on a few hundred buffers.
     large_load_model_share: float = 0.6  # On more, ejection chains win back much of what its packing loses.
     small_load_model_share: float = 0.6  # A small problem keeps a part for the whole model.

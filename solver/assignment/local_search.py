@@ -15,9 +15,6 @@ from memplan.solver.reduction.instance import Instance
 
 _ENGINE = "local search"
 
-_HEAT, _HEAT_TO_FIT = 0.5, 1.5
-"""A long search accepts setbacks at first. It is bolder if nothing may need to spill."""
-
 
 def lower_cost(best: Incumbent, budget: Budget, patience: float = np.inf) -> None:
     """Moves buffers into and among the limited pools, to make the plan fit and then to make it cheaper."""
@@ -33,9 +30,11 @@ def lower_cost(best: Incumbent, budget: Budget, patience: float = np.inf) -> Non
     tops = [reduction.capacity for reduction in reductions]
     search = EjectionSearch(reductions, tops, (plan.pool_index, plan.offsets), best.context, budget)
     priced = _prices(search, best.instance, fallback)
-    enough = _excess_of(best.cost_bound, best.instance)
-    heat = _HEAT_TO_FIT if not enough else _HEAT if patience == np.inf else 0
-    search.lower(priced, budget, patience, enough if best.context.minimize else np.inf, heat)
+    if search.fit(priced, budget, patience) and best.context.minimize:
+        tuning, enough = best.context.tuning, _excess_of(best.cost_bound, best.instance)
+        if not enough:
+            search.fit(priced, budget.portion(tuning.no_spill_share), patience, everything=True)
+        search.lower(priced, budget, patience, enough, tuning.chain_heat if patience == np.inf else 0)
     fill_pools(best, partial(keep_placed, *search.placement()), _ENGINE)
 
 
@@ -58,7 +57,8 @@ def lower_peak(best: Incumbent, budget: Budget) -> None:
         tops = [reduction.top_within(size) for reduction, size in zip(reductions, sizes, strict=True)]
         search = EjectionSearch(reductions, tops, (plan.pool_index, plan.offsets), context, budget)
         prices = _prices(search, instance, nowhere)
-        if search.lower(prices, budget, patience, _excess_of(plan.cost, instance)):
+        if search.fit(prices, budget, patience):
+            search.lower(prices, budget, patience, _excess_of(plan.cost, instance))
             pool_index, offsets = search.placement()
             best.offer(offsets, pool_index, _ENGINE)
         if best.plan is plan:

@@ -131,9 +131,7 @@ def _plans_near(best: Incumbent, homes: Homes, slack: int, budget: Budget) -> It
             has_home[row] & (home_pool[row] == search.pool_index) & (homes.offsets[row] % search.unit == 0)
         )
         home = np.where(is_home, homes.offsets[row] // search.unit, NONE)
-        if search.lower(
-            search.prices(np.zeros_like(row), np.full(len(problem), NONE), home),
-            portion,
-            tuning.replanning_patience,
-        ):
+        prices = search.prices(np.zeros_like(row), np.full(len(problem), NONE), home)
+        if search.fit(prices, portion, tuning.replanning_patience):
+            search.lower(prices, portion, tuning.replanning_patience)
             yield search.placement()
