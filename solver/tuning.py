@@ -80,6 +80,7 @@ class Tuning:
     swapping_boxes: int = 800  # Each swap packs the whole pool again, which past this seldom succeeds.
     work_per_load_term: int = 2_000  # CP-SAT reads and presolves a model before it heeds any limit.
     cheapest_pools_share: float = 0.5  # If everything fits in its cheapest pool, no choice is needed.
+    banks_share: float = 0.3  # Banks that can hold everything are mostly filled at once.
     first_chains_share: float = 0.3  # Ejection chains usually find a fit long before OR-Tools is loaded.
     chain_patience: int = 200_000_000  # If this much work gains nothing, the other stages should have a turn.
     no_spill_share: float = 0.8  # If something must spill after all, the rest goes to making that little.

@@ -11,6 +11,7 @@ import numpy as np
 from memplan.heuristics.arrays import NONE, Bools, Ints
 from memplan.heuristics.intervals import span_totals
 from memplan.solver.assignment import local_search
+from memplan.solver.assignment.banks import fill_banks
 from memplan.solver.assignment.bounds import sharpen_peak_bound
 from memplan.solver.assignment.greedy import (
     Filler,
@@ -45,7 +46,10 @@ def choose_by_search(best: Incumbent) -> None:
     _warm_start(best, placement.auto, budget)
     boxes = len(best.instance.boxes.owner)
     is_small = boxes <= tuning.whole_model_boxes
-    if not is_small and (not best.fits or best.cost_bound == best.instance.cheapest_cost()):
+    may_spill_nothing = best.cost_bound == best.instance.cheapest_cost()
+    if may_spill_nothing and not (best.is_settled or best.has_least_cost or budget.is_spent):
+        fill_banks(best, budget.portion(tuning.banks_share))
+    if not is_small and (not best.fits or may_spill_nothing):
         _lower_cost(best, budget.portion(tuning.first_chains_share), tuning.chain_patience)
     if not (best.is_settled or budget.is_spent):
         share = tuning.load_model_share if boxes <= tuning.swapping_boxes else tuning.large_load_model_share

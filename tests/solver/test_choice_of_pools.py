@@ -1,8 +1,10 @@
-"""Among choices of pools that cost the same, the one that leaves the most room should be tried."""
+from itertools import pairwise
+from random import Random
 
 import pytest
 
 import memplan as mp
+from memplan.solver.assignment import portfolio
 from memplan.solver.cpsat.models import Question, improve_plan
 from memplan.solver.reduction.instance import Instance
 from memplan.solver.solve import new_context
@@ -20,3 +22,26 @@ def test_a_choice_to_pack_spills_the_longest_lifetime_and_claims_no_bound(longes
     answer = improve_plan(question, instance.reductions(instance.candidates.T), 0, context, context.budget)
     context.close()
     assert (answer.bound, answer.pool_index.nonzero()[0].tolist()) == (0, [longest])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_unlike_banks_are_filled_to_the_brim_as_one_pool(monkeypatch, seed):
+    """At each step, the free ranges of the banks are cut into pieces, each aligned as its address allows."""
+    monkeypatch.setattr(portfolio, "_lower_cost", lambda *_: None)
+    monkeypatch.setattr(portfolio, "_ask_cpsat", lambda *_, **__: None)
+    pools = [
+        mp.Pool("a", 64, base=4, cost=0),
+        mp.Pool("flash", read_only=True),
+        mp.Pool("b", 50, base=1027, cost=0, reserved=[(20, 24), (45, 90)]),
+        mp.Pool("dram", cost=1),
+        mp.Pool("c", 33, base=6, cost=0),
+    ]
+    random, buffers = Random(seed), [mp.Buffer("weights", 100, read_only=True)]
+    for step in range(30):
+        for base, lo, hi in (4, 0, 64), (1027, 0, 20), (1027, 24, 45), (6, 0, 33):
+            for begin, end in pairwise([lo, random.randrange(lo + 1, hi), hi]):
+                alignment = next(each for each in (8, 4, 2, 1) if (base + begin) % each == 0)
+                buffers.append(mp.Buffer(f"b{len(buffers)}", end - begin, step, step + 1, alignment))
+    problem = mp.Problem(buffers, pools)
+    assert mp.solve(problem, "greedy", effort=0.01).cost > 0
+    assert mp.solve(problem, effort=0.05).cost == 0

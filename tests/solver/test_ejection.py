@@ -12,6 +12,11 @@ from tests.solver.oracle import Oracle
 from tests.solver.random_problems import build, mixed, placed
 
 
+@pytest.fixture(autouse=True)
+def banks_are_left_to_the_chains(monkeypatch):
+    monkeypatch.setattr(portfolio, "fill_banks", lambda *_: None)
+
+
 def test_chains_alone_reach_the_optimum_of_nearly_all_small_problems(monkeypatch):
     monkeypatch.setattr(portfolio, "_ask_cpsat", lambda *_, **__: None)
     outcomes, by_chains = [], 0
@@ -52,7 +57,7 @@ def test_the_first_fit_ends_the_search_if_any_plan_will_do(monkeypatch):
     pair = [mp.Buffer(f"wide{row}", 40, 100, 101, pools=["bank0", "dram"]) for row in range(2)]
     budgets, lower_cost = [], local_search.lower_cost
 
-    def watched(best, budget, patience):
+    def watched(best, budget, _):
         budgets.append(budget)
         lower_cost(best, budget, np.inf)
 
