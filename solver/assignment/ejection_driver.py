@@ -78,7 +78,7 @@ class EjectionSearch:
         """Looks for a place for each buffer that needs one, or with `everything` for each one's least price.
 
         Returns whether it succeeded. It gives up once `patience` work brings no gain. A buffer gains weight
-        for as long as it is left out, until others give way to it. That is the breakout method (Morris, 1993).
+        while it is left out, until others give way to it. That is the breakout method (Morris, 1993).
         """
         least_trouble, weight = 1 if everything else _HOMELESS / 2, np.ones(len(self.size))
 
@@ -130,7 +130,7 @@ class EjectionSearch:
         run_slice: Callable[[Floats, int], int],
         is_goal: Callable[[Floats], np.bool_],
     ) -> bool:
-        """Runs slices of work from the best plan, and keeps any better one. Returns whether it met the goal."""
+        """Runs slices of work from the best plan, and keeps better ones. Returns whether it met the goal."""
         if not np.array_equal(self.chains.offset, self.best):
             self.chains = new_chains(self.options, self.best, int(self.random.integers(UNLIMITED)))
         tuning, excess = self.context.tuning, self._excess(prices)
