@@ -26,20 +26,27 @@ class Sizes(NamedTuple):
     elements: int  # Of the output.
     products: float  # The multiplications, or the values pooled.
     gathered: int  # The input values in all windows.
+    weights: int  # A 1x1 convolution sums its filter in every call, so each stripe pays for that again.
 
 
 def instructions(operator: Operator, profile: Profile) -> float:
     """Estimate the instructions of one operator under the profile's library."""
     return sum(
-        weight * size for weight, size in zip(weights(operator, profile), sizes(operator), strict=True)
+        weight * size for weight, size in zip(_weights(operator, profile), sizes(operator), strict=True)
     )
+
+
+def instructions_per_call(operator: Operator, profile: Profile) -> float:
+    """Estimate the part of an operator's instructions that does not depend on its height."""
+    per_call, *_, per_weight = _weights(operator, profile)
+    return per_call + per_weight * sizes(operator).weights
 
 
 def model_instructions(model: Model, profile: Profile) -> float:
     return sum(instructions(operator, profile) for operator in model.subgraphs[0].operators)
 
 
-def weights(operator: Operator, profile: Profile) -> tuple[float, ...]:
+def _weights(operator: Operator, profile: Profile) -> tuple[float, ...]:
     """Return the instructions for each of the `Sizes`."""
     library, kernel, reference = profile.library, kernel_name(operator), WEIGHTS["reference"]
     if isinstance(library, CmsisNn):
@@ -67,7 +74,7 @@ def kernel_name(operator: Operator) -> str:
 
 def sizes(operator: Operator) -> Sizes:
     if not operator.outputs or not operator.given_inputs:
-        return Sizes(1, 0, 0, 0, 0, 0, 0)
+        return Sizes(1, 0, 0, 0, 0, 0, 0, 0)
     source, output, filters = operator.given_inputs[0], operator.outputs[0], operator.weights
     pixels = output.elements // max(1, *output.shape[-1:], 1)
     rows = output.shape[1] if len(output.shape) == 4 else 1
@@ -89,6 +96,7 @@ def sizes(operator: Operator) -> Sizes:
         output.elements,
         output.elements * taps * depth,
         0 if is_gather else gathered,
+        filters.elements if filters else 0,
     )
 
 

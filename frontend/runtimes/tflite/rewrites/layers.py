@@ -7,7 +7,7 @@ from memplan.runtimes.splitting.graph import Cost, Form, Graph, Layer, Window
 from memplan.runtimes.tflite.file.editor import ModelEditor, with_options
 from memplan.runtimes.tflite.file.flatbuffer import schema
 from memplan.runtimes.tflite.file.model import ALIGNMENT, Model, Operator, Tensor, aligned
-from memplan.runtimes.tflite.kernels.instructions import instructions, weights
+from memplan.runtimes.tflite.kernels.instructions import instructions, instructions_per_call
 from memplan.runtimes.tflite.kernels.persistent import Persistent
 from memplan.runtimes.tflite.kernels.profile import Profile
 from memplan.runtimes.tflite.kernels.windows import Axis, window_axes
@@ -197,7 +197,7 @@ class _Describer:
         profile = self._profile if self._profile.library else self._profiles[-1]
         kept = [profile.persistent(operator) or Persistent() for operator in operators]
         tail = sum(_OPERATOR_TAIL + sum(map(aligned, (*each.init, *each.prepare))) for each in kept)
-        per_call = sum(weights(operator, profile)[0] for operator in operators)
+        per_call = sum(instructions_per_call(operator, profile) for operator in operators)
         total = sum(instructions(operator, profile) for operator in operators)
         rows = _height(operators[-1].outputs[0]) if operators[-1].outputs else 1
         return Cost(tail, per_call, (total - per_call) / rows)
