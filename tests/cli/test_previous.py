@@ -34,3 +34,18 @@ def test_bad_options_are_refused(options, message):
     result = run("plan", "a.csv", *options.split())
     assert result.status == 2
     assert message in result.err
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a,0\nb,8\na,16\n", "line 4: the id 'a' is repeated"),
+        ("a,0\nb,-8\n", "line 3: the offset of 'b' is -8"),
+        ("a,\nb,\n", "line 1: no row has an offset"),
+    ],
+)
+def test_a_csv_file_that_is_no_plan_is_refused_at_its_line(rows, message):
+    Path("plan.csv").write_text("id,offset\n" + rows)
+    result = run("plan", "a.csv", "--previous", "plan.csv")
+    assert result.status == 2
+    assert f"plan.csv, {message}" in result.err

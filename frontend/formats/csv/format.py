@@ -63,7 +63,18 @@ def read_placements(path: Path) -> dict[str, Placement]:
     table = read_table(path, count_fields)
     fields = find_fields(table, ["id", "offset"])
     rows = zip(table.columns[fields["id"]], _integers(table, fields["offset"], NONE).tolist(), strict=True)
-    return {name: Placement("", offset) for name, offset in rows if offset != NONE}
+    placements = {}
+    for row, (name, offset) in enumerate(rows):
+        if offset == NONE:
+            continue
+        if name in placements:
+            raise table.error(f"the id {name!r} is repeated. Give each buffer one row.", row)
+        if offset < 0:
+            raise table.error(f"the offset of {name!r} is {offset}. Give 0 or more.", row)
+        placements[name] = Placement("", offset)
+    if table.lines and not placements:
+        raise table.error("no row has an offset, so this is a problem, not a plan. Give the plan's file.")
+    return placements
 
 
 def format_problem(problem: Problem) -> str:
