@@ -16,6 +16,8 @@ from memplan.solver.reduction.bounds import lower_bound
 from memplan.solver.reduction.instance import Instance
 from memplan.solver.reduction.pool import Reduction
 
+_WORK_TO_FILL = 1_000  # This is for each buffer that a pool is offered.
+
 Filler = Callable[[Reduction, Bools], Ints]
 """A filler is told which buffers have no later pool. It returns offsets, or NONE to pass one on."""
 
@@ -32,6 +34,7 @@ def fill_pools(best: Incumbent, fill: Filler, engine: str) -> None:
         reduction = instance.reduce(index, rows)
         must_stay = chances[reduction.rows] == 0
         placed = _overflow_with(reduction, fill(reduction, must_stay), must_stay)
+        best.context.budget.spend(_WORK_TO_FILL * len(rows))
         inside = placed != NONE
         offsets[reduction.rows[inside]] = placed[inside] * reduction.unit
         pool_index[reduction.rows[inside]] = index

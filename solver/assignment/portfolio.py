@@ -95,6 +95,8 @@ def _warm_start(best: Incumbent, portfolio: Portfolio, budget: Budget) -> None:
             if cannot_fit(states):
                 best.prove_cost(instance.cheapest_cost() + 1)
     fills: list[Filler] = [keep_fractional_optimum, keep_densest]
+    if not np.array_equal(best.problem.columns.weight, best.problem.size):
+        fills.reverse()  # The budget may allow only one, and the fractional optimum ignores weights.
     if (best.hinted_pools != NONE).any():
         fills.insert(0, partial(keep_placed, best.hinted_pools, best.hints))
     for fill in fills:
