@@ -41,6 +41,7 @@ SECTIONS: dict[str, Data | None] = {
     "heuristics": None,
     "quality_against_time": None,
     "warm_start": None,
+    "replanning": Data("corpus/large"),
     "two_pools": Data("corpus/hard"),
     "spill_against_sram": None,
     "whole_device": Data("corpus/large", "iopddl_S.*"),
