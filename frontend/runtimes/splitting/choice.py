@@ -92,8 +92,9 @@ def _whole_options(graph: Graph, position: int) -> Iterator[Option]:
     given, rows = layer.forms[0], np.array([[0, graph.rows_made(layer)]])
     for form in layer.forms:
         if form.padded_row is None:
-            added = form.cost.tail - given.cost.tail, graph.work(layer, form) - graph.work(layer, given)
-            peak = graph.load(position, form)
+            # A layer is changed to save memory, never for a gain in speed that may be an estimate's error.
+            work = max(graph.work(layer, form) - graph.work(layer, given), 0)
+            peak, added = graph.load(position, form), (form.cost.tail - given.cost.tail, work)
             yield Option(position, position + 1, peak, *added, [[form]], np.zeros((1, 1), np.int64), rows)
 
 

@@ -13,7 +13,8 @@ WEIGHTS: dict[str, dict[str, tuple[float, ...]]] = {
         "CONV_2D int16": (500, 0, 188, 31.8, 53, 1.9, 4.37, 0),
         "CONV_2D int8": (1120, 0, 149, 38, 47.9, 1.63, 2.51, 0),
         "CONV_2D int8 1x1": (580, 0, 0, 0, 42.6, 1.4, 0, 4.34),
-        "CONV_2D int8 dilated 1x1": (682, 0, 167, 0, 46, 1.635, 2.74, 0.24),
+        # An odd pixel at the end costs more for each weight. Every call is taken to have one.
+        "CONV_2D int8 dilated 1x1": (668, 0, 166, 0, 46.1, 1.622, 2.82, 1.45),
         "DEPTHWISE_CONV_2D int16": (500, 0, 28.9, 17.2, 138, 17, 0, 0),
         "DEPTHWISE_CONV_2D int8": (796, 0, 109, 35.9, 44.1, 7.32, 0, 0),
         "DEPTHWISE_CONV_2D int8 3x3": (778, 0, 60.6, 0, 73, 0, 0, 0),
@@ -59,7 +60,7 @@ WEIGHTS: dict[str, dict[str, tuple[float, ...]]] = {
         "CONV_2D int16": (500, 0, 160, 35.1, 43.4, 2.61, 3.34, 0),
         "CONV_2D int8": (927, 0, 129, 38.3, 41.5, 2.5, 5.37, 0),
         "CONV_2D int8 1x1": (544, 0, 0, 0, 37.7, 2.48, 0, 4.26),
-        "CONV_2D int8 dilated 1x1": (691, 0, 150, 0, 41.6, 2.52, 5.44, 0.43),
+        "CONV_2D int8 dilated 1x1": (664, 0, 149, 0, 41.8, 2.5, 5.57, 2.69),
         "DEPTHWISE_CONV_2D int16": (500, 0, 35.8, 16.4, 139, 21, 0, 0),
         "DEPTHWISE_CONV_2D int8": (553, 0, 16, 6.73, 149, 15.2, 0, 0),
         "DEPTHWISE_CONV_2D int8 3x3": (798, 0, 58.7, 0, 88.5, 0, 0, 0),
