@@ -46,9 +46,10 @@ class RandomCnn(ModelBuilder):
             return self.apply(
                 kind, [source, *weights], schema.Conv2DOptionsT(**options), (1, *size, channels)
             )
-        weights = self.weights((1, *taps, depth), self.dtype(source), taps[0] * taps[1])
-        depthwise = schema.DepthwiseConv2DOptionsT(**options, depthMultiplier=1)
-        return self.apply(kind, [source, *weights], depthwise, (1, *size, depth))
+        times = self.pick(1, 1, 1, 2)
+        weights = self.weights((1, *taps, times * depth), self.dtype(source), taps[0] * taps[1])
+        depthwise = schema.DepthwiseConv2DOptionsT(**options, depthMultiplier=times)
+        return self.apply(kind, [source, *weights], depthwise, (1, *size, times * depth))
 
     def residual(self, source):
         inner = self.window(source, keep_size=True)
@@ -73,6 +74,19 @@ class RandomCnn(ModelBuilder):
         shifts = self.constant(self.random.integers(-9, 9, depth), dtype)
         return self.apply("ADD", [source, shifts], schema.AddOptionsT(0, False))
 
+    def gate(self, source):
+        """As in squeeze-and-excitation, an operand of one row is made from the whole image."""
+        _, height, width, depth = self.shape(source)
+        pool = schema.Pool2DOptionsT(VALID, 1, 1, filterWidth=width, filterHeight=height)
+        means = self.apply("AVERAGE_POOL_2D", [source], pool, (1, 1, 1, depth))
+        return self.apply("ADD", [self.relu(source), means], schema.AddOptionsT(0, False))
+
+    def twice(self, source):
+        """This reads one tensor as both operands, and joins columns or rows."""
+        axis, shape = self.pick(1, 2, -2), list(self.shape(source))
+        shape[axis] *= 2
+        return self.apply("CONCATENATION", [source, source], schema.ConcatenationOptionsT(axis=axis), shape)
+
     def reshape(self, source):
         """This cannot be split, so it ends a run."""
         return self.apply("RESHAPE", [source, self.constant(self.shape(source))])
@@ -85,7 +99,7 @@ def random_cnn(seed, dtype):
     )
     blocks = [cnn.window] * 5 + [cnn.residual, cnn.residual, cnn.branches, cnn.pad, cnn.relu, cnn.broadcast]
     for _ in range(cnn.random.integers(2, 6)):
-        tensor = cnn.pick(*blocks, cnn.reshape)(tensor)
+        tensor = cnn.pick(*blocks, cnn.gate, cnn.twice, cnn.reshape)(tensor)
         if cnn.random.random() < 0.15:
             cnn.output(tensor)
     cnn.output(cnn.window(tensor, "CONV_2D"))
