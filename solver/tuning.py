@@ -108,7 +108,8 @@ class Tuning:
 
     # Keeping buffers at their hints, or where an earlier plan had them.
     before_replanning_share: float = 0.75  # The best plan sets the limits, so it needs most of the budget.
-    replanning_attempt_share: float = 0.6  # A later attempt keeps fewer buffers in place.
+    replanning_attempt_share: float = 0.6  # A later attempt mostly keeps fewer buffers in place.
+    few_moves: int = 30  # If more buffers move, a later attempt may well do better.
     replanning_patience: int = 60_000_000  # A small change should not take the whole budget.
 
     # The moves of a backed pool, in the order in which its stages run.

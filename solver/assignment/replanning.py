@@ -3,7 +3,7 @@
 Hints and an earlier plan are the same wish. They differ only in how much growth the trade may cost.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from memplan.heuristics.arrays import NONE, UNLIMITED, Ints
+from memplan.heuristics.first_fit import place_in_order
+from memplan.heuristics.reweighting import largest_first
 from memplan.solver.assignment.incumbent import Incumbent
 from memplan.solver.budget import Budget
 from memplan.solver.model.errors import InvalidInput
@@ -18,8 +20,12 @@ from memplan.solver.model.plan import Plan
 from memplan.solver.model.pools import capacity_of
 from memplan.solver.model.problem import Problem
 from memplan.solver.reduction.instance import Instance
+from memplan.solver.reduction.pool import Reduction
 
 _FAR_ABOVE = 1 << 59
+
+_ROUNDS, _PROMOTION = 8, 4
+"""A buffer that finds no place counts as this many times bulkier in the next of these rounds."""
 
 Previous = Plan | Mapping[str, tuple[str, int]]
 """An earlier plan, or just the pool and offset that it gave each name."""
@@ -74,17 +80,16 @@ def keep_homes(best: Incumbent, homes: Homes, growth: float, budget: Budget) -> 
     most_cost, most_peak = (
         int(amount * (1 + Fraction(str(growth)))) for amount in (reference.cost, reference.peak)
     )
-    if homes.kept_by(reference) == wanted or reference.peak > _FAR_ABOVE:
+    kept = homes.kept_by(reference)
+    if kept == wanted or reference.peak > _FAR_ABOVE:
         return
     for pool_index, offsets in _plans_near(best, homes, most_peak - reference.peak, budget):
         plan = best.plan_of(offsets, pool_index)
-        if (
-            plan.cost <= most_cost
-            and plan.peak <= most_peak
-            and homes.kept_by(plan) > homes.kept_by(reference)
-        ):
+        if plan.cost <= most_cost and plan.peak <= most_peak and homes.kept_by(plan) > kept:
             best.replace_plan(plan, "hints")
-            return
+            kept = homes.kept_by(plan)
+            if wanted - kept <= best.context.tuning.few_moves or budget.is_spent:
+                return
 
 
 def _in_finest_units(problem: Problem) -> Problem:
@@ -96,8 +101,33 @@ def _in_finest_units(problem: Problem) -> Problem:
     return problem.replace(pools=pools)
 
 
+def _bulkiest_first(
+    reductions: Sequence[Reduction], tops: Sequence[int], pool_index: Ints, homes: Ints, budget: Budget
+) -> Ints:
+    """Returns offsets, by row, for which a buffer keeps its home unless a bulkier one has taken it.
+
+    A bulky buffer that has lost its home must displace too many others for an ejection chain to place it.
+    """
+    offsets = np.full(len(homes), NONE)
+    for reduction, top in zip(reductions, tops, strict=True):
+        packing = reduction.with_handovers.packing
+        inside = np.flatnonzero(pool_index[reduction.rows] == reduction.pool_index)
+        bulk = (packing.stop - packing.first) * packing.size.astype(float)
+        for _ in range(_ROUNDS):
+            order = inside[largest_first(bulk[inside])]
+            placed = place_in_order(packing, order, capacity=top, preferred=reduction.hints(homes))
+            budget.spend(placed.work)
+            left_out = inside[placed.offsets[inside] == NONE]
+            if not len(left_out) or budget.is_spent:
+                break
+            bulk[left_out] *= _PROMOTION
+        inside = inside[placed.offsets[inside] != NONE]
+        offsets[reduction.rows[inside]] = placed.offsets[inside] * reduction.unit
+    return offsets
+
+
 def _plans_near(best: Incumbent, homes: Homes, slack: int, budget: Budget) -> Iterator[tuple[Ints, Ints]]:
-    """Yields pools and offsets, each time under stricter limits, and so probably with fewer homes kept."""
+    """Yields pools and offsets, each time from a start or within limits that probably keep fewer homes."""
     from memplan.solver.assignment.ejection_driver import EjectionSearch
 
     problem, tuning, reference = best.problem, best.context.tuning, best.plan
@@ -112,12 +142,13 @@ def _plans_near(best: Incumbent, homes: Homes, slack: int, budget: Budget) -> It
     sizes = [size + slack * size // max(1, reference.peak) for size in reference.pool_sizes.values()]
     sizes = list(map(min, sizes, capacities))
     attempts = [
-        (sizes, home_pool, at_home),
-        (sizes, reference.pool_index, (reference.pool_index, reference.offsets)),
+        (sizes, home_pool, at_home, False),
+        (sizes, home_pool, at_home, True),
+        (sizes, reference.pool_index, (reference.pool_index, reference.offsets), False),
     ]
     if len(problem.pools) > 1:  # The earlier plan may share the bytes among the pools in another way.
-        attempts.insert(0, (capacities, home_pool, at_home))
-    for position, (limits, pools, start) in enumerate(attempts):
+        attempts.insert(0, (capacities, home_pool, at_home, False))
+    for position, (limits, pools, start, by_bulk) in enumerate(attempts):
         reductions = instance.reductions(
             (pools == index) | (reference.pool_index == index) for index in range(len(limits))
         )
@@ -125,6 +156,8 @@ def _plans_near(best: Incumbent, homes: Homes, slack: int, budget: Budget) -> It
             return
         tops = [each.top_within(min(limits[each.pool_index], _FAR_ABOVE)) for each in reductions]
         portion = budget.portion(1 if position == len(attempts) - 1 else tuning.replanning_attempt_share)
+        if by_bulk:
+            start = pools, _bulkiest_first(reductions, tops, *start, portion)
         search = EjectionSearch(reductions, tops, start, best.context, portion)
         row = search.options.row
         is_home = (

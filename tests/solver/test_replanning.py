@@ -25,6 +25,17 @@ def test_resizing_the_largest_buffer_moves_few(generator, factor):
     assert after.peak <= 1.01 * mp.solve(changed, effort=0.1).peak
 
 
+def test_few_buffers_move_in_a_crowded_plan_whose_peak_must_fall(shared):
+    """Thousands of buffers are live at once, so the few above the new top have hundreds in their way."""
+    before = mp.solve(mp.read(shared / "corpus/large/bert_base.csv"))
+    problem, (peak,) = before.problem, before.explain().values()
+    size = problem.size.copy()
+    size[np.argmax(size * (problem.start <= peak.steps[0]) * (peak.steps[0] < problem.stop))] //= 2
+    after = mp.solve(problem.replace(size=size), previous=before)
+    assert after.peak < before.peak
+    assert share_kept(before, after) >= 0.98
+
+
 def test_hints_are_kept_beside_one_that_would_raise_the_peak():
     buffers = [mp.Buffer("wide", 100, 0, 1, hint=50)]
     buffers += [mp.Buffer(f"b{step}", 10, step, step + 2, hint=20 * (step % 4)) for step in range(1, 30)]
