@@ -113,9 +113,14 @@ def _runs_to_try(graph: Graph, loads: Sequence[int], floor: float) -> Iterator[t
             useful_below = min(max(loads[first : first + near]), max(loads[stop - near : stop]))
             useful_above = max(floor, cuts[first], cuts[stop])
             if is_narrow and useful_below > useful_above:
-                spans.append((useful_above / useful_below**2, first, stop))
+                spans.append((useful_above / useful_below**2, stop - first, first))
+    # Short runs get half the budget. Else long ones over a few alike blocks leave the later blocks untried.
+    turns, spent = [], {True: 0, False: 0}
+    for _, length, first in sorted(spans):
+        spent[length <= _SHORT_RUN] += length + 2
+        turns.append((spent[length <= _SHORT_RUN], first, first + length))
     return (
-        (first, forms) for _, first, stop in sorted(spans) for forms in _sets_of_forms(graph, first, stop)
+        (first, forms) for _, first, stop in sorted(turns) for forms in _sets_of_forms(graph, first, stop)
     )
 
 

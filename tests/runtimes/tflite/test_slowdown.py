@@ -154,6 +154,17 @@ def test_the_trade_off_falls_to_the_least_arena():
         tflite.trade_off(given, capacity=least.arena)
 
 
+def test_every_one_of_many_alike_blocks_is_considered():
+    builder = ModelBuilder()
+    narrow = builder.input((1, 128, 128, 8), "int8")
+    for _ in range(30):
+        inner = builder.convolution(builder.convolution(narrow, 48, taps=3), 8, taps=3)
+        narrow = builder.apply("ADD", [narrow, inner], schema.AddOptionsT())
+    builder.output(narrow)
+    plain = tflite.plan_model(builder.finish(), **M4)
+    assert plain.search.estimate(0.1) < 0.6 * plain.arena
+
+
 def test_an_operator_that_cannot_be_split_ends_a_run():
     data = bottleneck(middle=lambda builder, wide: builder.apply("Unknown", [builder.convolution(wide, 4)]))
     assert [run.operators for run in tflite.plan_model(data, slowdown=0.1).changes.runs] == [(0, 1)]
