@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile
 from numbers import Real
 from typing import NamedTuple, NoReturn
@@ -86,7 +86,8 @@ def replanned(given: Variant, baseline: Baseline, arena: int) -> Result | None:
     with suppress(InvalidInput, InvalidPlan):
         held = read_offsets(given.model) if read_needs(given.model) else {}
         if _is_complete(given.model, held) and (packed := Packed.judge(given, held, baseline)):
-            results.append(Result(packed, packed.verified_plan(baseline), Changes(), "the plan that it held"))
+            plan = replace(packed.verified_plan(baseline), engine="the model's own plan")
+            results.append(Result(packed, plan, Changes(), "the plan that it held"))
     if is_split(given.model):
         packer = Packer(given, baseline)
         packer.improve(FULL_WORK)
