@@ -2,16 +2,21 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from memplan.common.text import counted
+from memplan.runtimes.tflite.arena.boundary import CannotTie
+from memplan.runtimes.tflite.arena.builds import builds_for
+from memplan.runtimes.tflite.arena.compatibility import Baseline
 from memplan.runtimes.tflite.arena.tail import Arena
 from memplan.runtimes.tflite.checking import Verification
 from memplan.runtimes.tflite.kernels.profile import load_profile
-from memplan.runtimes.tflite.planning import PlannedModel, plan_model
+from memplan.runtimes.tflite.placement import solve_variant
+from memplan.runtimes.tflite.planning import PlannedModel
 from memplan.runtimes.tflite.rewrites.packer import ENGINE
 from memplan.runtimes.tflite.rewrites.search import USUAL_SLOWDOWN
-from memplan.solver.model.errors import InvalidInput, Undecided
+from memplan.solver.model.errors import Undecided
 from memplan.solver.model.labels import shortened
 from memplan.solver.model.units import format_bytes
 from memplan.solver.solve import solve
@@ -112,19 +117,16 @@ def _advice(planned: PlannedModel) -> list[str]:
 
 
 def _device_advice(planned: PlannedModel) -> list[str]:
-    """Say what naming a device would save. A quick plan gives a size that the full one can reach."""
-    quick_plan = partial(
-        plan_model,
-        planned.search.baseline.model.data,
-        keep=planned.kept,
-        tie=planned.ties,
-        reorder=planned.reordered,
-        solve=partial(solve, method="greedy"),
-    )
+    """Say what naming a device would save, going by one greedy plan in the chosen order of operators."""
+    portable, stock = planned.search.variant, planned.search.baseline
     for device in _TYPICAL_DEVICES:
-        with suppress(InvalidInput, Undecided):  # A tie that holds here may be out of a quick plan's reach.
-            if (arena := quick_plan(device=device).arena) < planned.arenas[device].size:
-                return [f"name your --device: on {device}, the arena is then {arena:,} bytes or less"]
+        builds = builds_for(None, device)
+        baseline, profile = Baseline(stock.model, builds, stock.boundary), builds[0].profile
+        variant = replace(portable, profile=profile, allowed=profile, io=portable.io and baseline.io)
+        with suppress(CannotTie, Undecided):
+            head = solve_variant(variant, baseline, partial(solve, method="greedy"), or_stock=False).peak
+            if (arena := builds[0].arena(variant.model, head).size) < planned.arenas[device].size:
+                return [f"name your --device: on {device}, the arena is then about {arena:,} bytes"]
     return []
 
 

@@ -249,7 +249,7 @@ def test_the_default_plan_saves_even_where_scratch_is_as_large_as_the_tensors():
 def test_the_advice_to_name_a_device_gives_a_size_that_is_reached(tmp_path):
     (model := tmp_path / "model.tflite").write_bytes(EXAMPLE)
     summary = words(run("plan", model, "-o", tmp_path / "planned.tflite"))
-    promised = int(re.search(r"on cortex-m4, the arena is then ([\d,]+)", summary)[1].replace(",", ""))
+    promised = int(re.search(r"on cortex-m4, the arena is then about ([\d,]+)", summary)[1].replace(",", ""))
     default = tflite.plan_model(EXAMPLE).arenas["cortex-m4"].size
     assert tflite.plan_model(EXAMPLE, device="cortex-m4").arena <= promised < default
 
