@@ -91,3 +91,14 @@ def test_a_softmax_that_overruns_its_scratch_on_an_esp32_is_reported():
     builder = ModelBuilder()
     builder.output(builder.apply("SOFTMAX", [builder.input([1, 2, 10], "int8")]))
     assert "second axis" in profile.fault(parse_model(builder.finish()).operators[0])
+
+
+# By taps, stride and input channels: whether the emulated result changed with the arena's earlier content.
+LEAVES_A_ROW = {(4, 2, 4): True, (5, 3, 20): True, (8, 4, 3): True, (3, 2, 4): False, (4, 2, 20): False}
+
+
+@pytest.mark.parametrize(("taps", "stride", "channels"), LEAVES_A_ROW)
+def test_a_transposed_convolution_that_leaves_a_row_unwritten_is_reported(taps, stride, channels):
+    layer = Layer("TRANSPOSE_CONV", "int8", 1, 5, 4, channels, 3, taps, taps, stride, stride)
+    fault = build_of("cortex-m4").profile.fault(model_of(layer).operators[0])
+    assert bool(fault) == LEAVES_A_ROW[taps, stride, channels]

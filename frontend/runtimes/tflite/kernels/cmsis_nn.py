@@ -12,7 +12,7 @@ from memplan.runtimes.tflite.file.model import Operator, Tensor
 from memplan.runtimes.tflite.kernels.formulas import option
 from memplan.runtimes.tflite.kernels.library import Library
 from memplan.runtimes.tflite.kernels.persistent import QUANTISED, WORD, Persistent, by_operator
-from memplan.runtimes.tflite.kernels.windows import Convolution
+from memplan.runtimes.tflite.kernels.windows import Convolution, axis
 
 CodePath = Literal["plain", "dsp", "helium"]
 Kernel = Literal["pointwise", "strided pointwise", "1xN", "general", "3x3", "optimised", "generic"]
@@ -103,6 +103,11 @@ class CmsisNn(Library):
                     "CMSIS-NN's Helium kernel for 1xN filters is wrong on many strided shapes, with or "
                     "without a plan. Compare this layer's results with the reference kernel's."
                 )
+        if operator.kind == "TRANSPOSE_CONV" and _data_type(operator) == "int8" and _skips_a_row(operator):
+            return (
+                "Until July 2026, CMSIS-NN's TRANSPOSE_CONV leaves a row unwritten where the top padding is "
+                "no multiple of the stride, with or without a plan. Use a later version."
+            )
         return None
 
     def _kernel(self, shape: Convolution) -> Kernel:
@@ -184,7 +189,7 @@ class CmsisNn(Library):
         _, weights, source, *_ = operator.given_inputs
         output_channels, height, width, channels = weights.shape
         stride_h, stride_w = option(operator, "stride_h"), option(operator, "stride_w")
-        if max(stride_h, stride_w) <= 2 and channels > 16:
+        if _runs_reversed(operator):
             return [self._window_copies(height * width * channels), weights.elements]
         # CMSIS-NN does compare the filter's width with the vertical stride.
         columns = (source.shape[2] - 1) * stride_w + max(width, stride_h)
@@ -226,14 +231,27 @@ def _row_lead(pixels: int, piece: int, input_pitch: int, output_pitch: int) -> i
 
 def _padded_edges(shape: Convolution) -> int | None:
     """Return the room in which the 1xN kernel pads each end of its row, or None if the two ends meet."""
-    axis = shape.columns
-    total = (axis.outputs - 1) * axis.stride + axis.taps - axis.inputs
+    columns = shape.columns
+    total = (columns.outputs - 1) * columns.stride + columns.taps - columns.inputs
     odd = int(math.fmod(total, 2))  # As in C, this has the sign of `total`.
-    left = math.ceil(axis.padding / axis.stride)
-    right = max(1, math.ceil((axis.padding + odd) / axis.stride)) if axis.padding + odd else 0
-    if left + right > axis.outputs:
+    left = math.ceil(columns.padding / columns.stride)
+    right = max(1, math.ceil((columns.padding + odd) / columns.stride)) if columns.padding + odd else 0
+    if left + right > columns.outputs:
         return None
-    return shape.channels * max(axis.taps + axis.padding, axis.taps - 1 + (right if odd else axis.padding))
+    return shape.channels * (columns.taps + max(columns.padding, (right if odd else columns.padding) - 1))
+
+
+def _runs_reversed(transposed: Operator) -> bool:
+    """Tell whether a TRANSPOSE_CONV runs as an ordinary convolution, with its filter reversed."""
+    stride = max(option(transposed, "stride_h"), option(transposed, "stride_w"))
+    return stride <= 2 and transposed.given_inputs[1].shape[3] > 16
+
+
+def _skips_a_row(transposed: Operator) -> bool:
+    _, weights, source, *_ = transposed.given_inputs
+    stride, padding = option(transposed, "stride_h"), option(transposed, "padding")
+    rows = axis(transposed.outputs[0].shape[1], source.shape[1], weights.shape[1], stride, 1, padding)
+    return rows is not None and rows.padding % stride != 0 and not _runs_reversed(transposed)
 
 
 def _data_type(operator: Operator) -> str | None:
