@@ -36,7 +36,7 @@ def test_warmup_reaches_every_kernel():
     """If this fails, give `run_warmup` a problem that needs the new kernel."""
     root = Path(__file__).resolve().parents[2]
     sources = [
-        path for folder in ("heuristics", "solver", "frontend/ir") for path in (root / folder).rglob("*.py")
+        path for folder in ("heuristics", "solver", "frontend") for path in (root / folder).rglob("*.py")
     ]
     code = (
         "from memplan.cli import main; from memplan.heuristics.jit import KERNELS; "
