@@ -115,7 +115,10 @@ def _place(uses: Uses, policy: Policy, state: _State, use: int, attempt: int) ->
     if attempt == 0 and home != NONE and _take_home(uses, state, use, home):
         return True
     is_partial = policy.victims == CHEAPEST_RUN and attempt == 0 and counters[_COUNT] > _NEIGHBOURS
-    first = counters[_ROVER] % (counters[_COUNT] - _NEIGHBOURS + 1) if is_partial else 0
+    first = 0
+    if is_partial:  # The window rests at both ends, so that they are seen as often as the middle.
+        first = counters[_ROVER] % (counters[_COUNT] + _NEIGHBOURS) - _NEIGHBOURS
+        first = min(max(first, 0), counters[_COUNT] - _NEIGHBOURS)
     while True:
         last = min(first + _NEIGHBOURS, counters[_COUNT]) if is_partial else counters[_COUNT]
         counters[_WORK] += 100 + last - first

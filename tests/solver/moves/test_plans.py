@@ -217,3 +217,12 @@ def test_a_long_training_run_packs_close_to_its_bound():
     problem = training(5_000, seed=0)
     plan, least = mp.solve_moves(problem, effort=0.3), compulsory(problem)
     assert plan.traffic - least < 1.02 * (plan.traffic_bound - least)
+
+
+def test_among_thousands_of_resident_buffers_the_first_allocator_sees_the_whole_pool():
+    random = Random(0)
+    buffers = [mp.Buffer(str(row), 8, uses=[row, row + random.randrange(1, 9000)]) for row in range(40_000)]
+    problem = mp.Problem(buffers, pools(8 * 4000))
+    assert (
+        mp.solve_moves(problem, effort=0).traffic < 1.1 * mp.solve_moves(problem, "furthest_next_use").traffic
+    )
