@@ -29,9 +29,9 @@ SHAPES = [
     ("product", [10, 14, 9, 18]),
     ("product", [7, 26, 20, 45]),
     ("product", [30, 11, 5, 28]),
-    ("attention", [21, 17, 17]),
-    ("attention", [12, 48, 13]),
-    ("attention", [40, 20, 30]),
+    ("attention", [25, 15, 18]),
+    ("attention", [14, 40, 12]),
+    ("attention", [36, 22, 27]),
 ]
 
 

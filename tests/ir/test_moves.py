@@ -132,7 +132,7 @@ def test_a_missing_store_is_noticed():
         ir.prove(broken, bundle.plan, original=program, inputs={"x": [2, 2, 2, 2], "w": [1, 1, 1, 1]})
 
 
-@pytest.mark.parametrize(("kernel", "shape"), [(matrix_product, (8, 8, 8, 21)), (attention, (8, 12, 14))])
+@pytest.mark.parametrize(("kernel", "shape"), [(matrix_product, (8, 8, 8, 21)), (attention, (8, 12, 13))])
 def test_reordering_does_about_as_well_as_blocking_by_hand(kernel, shape):
     def avoidable(program):
         problem = ir.lower(program)

@@ -11,7 +11,7 @@ from itertools import chain, product
 import numpy as np
 from msgspec.structs import replace
 
-from memplan.heuristics.arrays import Ints
+from memplan.heuristics.arrays import NONE, Floats, Ints
 from memplan.ir.analysis.accesses import trace
 from memplan.ir.analysis.uses import backed_pools, steps_of, usage_of
 from memplan.ir.passes.propagate_storage import propagate_storage
@@ -112,15 +112,38 @@ def _tilings(sequence: Ints, graph: Operators, strides: list[int], widths: range
     """
     ends = graph.is_sink[sequence]
     block = ends.cumsum() - ends
-    lengths, position = np.bincount(block), np.arange(len(sequence))
-    progress = (position - (lengths.cumsum() - lengths)[block]) / lengths[block]
-    # A wide tile pays only if its blocks are interleaved.
-    styles = list(product((True, False), repeat=2)) if widths == _NARROW else [(True, True)]
-    for stride, width, height, (interleaved, snaking) in product(strides, widths, _HEIGHTS, styles):
-        if stride * (height - 1) < len(lengths) and width <= stride:
+    paces = _paces(sequence, graph, block)
+    styles = [(pace, True) for pace in paces]
+    if widths == _NARROW:  # A wide tile pays only if its blocks are interleaved.
+        styles = list(product([*paces, np.zeros(len(block))], (True, False)))
+    for stride, width, height, (pace, snaking) in product(strides, widths, _HEIGHTS, styles):
+        if stride * (height - 1) <= block[-1] and width <= stride:
             row, column = block // (stride * height), block % stride // width
             column = np.where(snaking & (row % 2 == 1), -column, column)
-            yield sequence[np.lexsort((progress * interleaved, column, row))]
+            yield sequence[np.lexsort((pace, column, row))]
+
+
+def _paces(sequence: Ints, graph: Operators, block: Ints) -> list[Floats]:
+    """List ways for blocks to take turns, each as the share of its block that is done before an operator.
+
+    A turn lasts for one operator, or until the block's own live bytes reach a local minimum.
+    """
+    position, place = np.arange(len(sequence)), np.full(len(graph.is_sink), NONE)
+    place[sequence] = position
+    places = np.repeat(place, np.diff(graph.first_operand))
+    buffers, places = graph.operands[places != NONE], places[places != NONE]
+    first, last = np.full(len(graph.size), position[-1]), np.zeros_like(graph.size)
+    np.minimum.at(first, buffers, places)
+    np.maximum.at(last, buffers, places)
+    own, change = (first < last) & (block[first] == block[last]), np.zeros(len(sequence) + 1, np.int64)
+    np.add.at(change, first[own] + 1, graph.size[own])
+    np.subtract.at(change, last[own] + 1, graph.size[own])
+    is_minimum = (change[:-1] <= 0) & (change[1:] >= 0)
+
+    lengths = np.bincount(block)
+    by_operator = (position - (lengths.cumsum() - lengths)[block]) / lengths[block]
+    by_run = by_operator[np.maximum.accumulate(position * (is_minimum | (by_operator == 0)))]
+    return [by_operator] if is_minimum.all() else [by_operator, by_run]
 
 
 def _operators(program: Program) -> Operators:
