@@ -87,3 +87,11 @@ def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
     (path := tmp_path / "model.cc").write_text(xxd())
     with pytest.raises(mp.InvalidInput, match="the limit is 100"):
         read_array(path)
+
+
+def test_the_c_files_in_a_folder_of_problems_are_passed_over(tmp_path):
+    mp.write(problem := mp.Problem([mp.Buffer("a", 16, 0, 1)]), tmp_path / "a.csv")
+    mp.write(mp.solve(problem), tmp_path / "plan.h")
+    result = run("compare", tmp_path, "--method", "first_fit")
+    assert result.status == 0
+    assert "plan.h" not in result.out + result.err

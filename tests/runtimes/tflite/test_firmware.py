@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from memplan.runtimes.tflite.file.builder import ModelBuilder
 from memplan.runtimes.tflite.firmware.resolver import registering_method
 from memplan.runtimes.tflite.kernels.devices import DEVICES
 from tests.cli.running import run
+from tests.runtimes.tflite.layers import Layer, layer_model
 
 EXAMPLE = tflite.example_model()
 CORTEX_M = ["__ARM_ARCH_PROFILE=77"]
@@ -138,6 +140,15 @@ def test_without_a_device_arm_compiler_gets_its_own_arena_too(compiler):
     assert run("plan", "given.tflite", "--header", "plan.h").status == 0
     by_gcc = arena_size(compiler, BUILDS["dsp"], "plan.h")
     assert by_gcc < arena_size(compiler, [*BUILDS["dsp"], "__ARMCC_VERSION"], "plan.h")
+
+
+def test_no_compiler_gets_less_than_gcc(compiler):
+    model = layer_model(Layer("DEPTHWISE_CONV_2D", "int8", 1, 49, 40, 1, 8, 10, 8, 2, 2))
+    planned = tflite.plan_model(model, device="m55")
+    tflite.write_firmware(planned.data, "model.cc", device="m55")
+    assert planned.arm_compiler_arena < planned.arena
+    Path("tensorflow/lite/micro/micro_mutable_op_resolver.h").write_text("")
+    assert arena_size(compiler, [*BUILDS["helium"], "__ARMCC_VERSION"]) == planned.arena
 
 
 def test_other_compilers_get_their_own_arena(compiler):

@@ -4,6 +4,7 @@ import pytest
 
 from memplan.runtimes import tflite
 from memplan.runtimes.tflite.host.execution import require_same_outputs, run_models
+from memplan.runtimes.tflite.kernels.devices import DEVICES
 from memplan.solver.model.errors import InvalidInput, InvalidPlan
 from tests.runtimes.tflite.graphs import all_at_zero
 
@@ -80,6 +81,14 @@ def test_a_planned_model_gives_the_same_outputs_in_a_head_within_the_target(fold
         assert (planned.data == files[0]) == (run.head == stock.head)
 
     assert stock.outputs_vary == (name != "keyword_scrambled")
+
+
+@pytest.mark.parametrize("name", [*TARGETS, *CNNS])
+def test_the_default_plan_needs_no_more_than_stock_on_any_device(shared, name):
+    (path,) = (shared / "models").glob(f"*/{name}.tflite")
+    planned, stock = (tflite.predict_arenas(model) for model in (tflite.plan_model(path).data, path))
+    assert planned.keys() == DEVICES.keys()
+    assert [device for device in DEVICES if planned[device].size > stock[device].size] == []
 
 
 @pytest.mark.parametrize("name", [*TARGETS, *CNNS])

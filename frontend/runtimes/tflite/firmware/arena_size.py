@@ -23,11 +23,12 @@ def arena_lines(model: Model, builds: Builds, prefix: str, *, head: int | None =
     unknown = arena(largest).unknown
     extra = f" + {prefix}_EXTRA_BYTES" if unknown else ""
 
-    def definition(build: Build) -> list[str]:
-        return [f"#define {prefix}_ARENA_BYTES ({arena(build).size}{extra})"]
+    def definition(*covered: Build) -> list[str]:
+        return [f"#define {prefix}_ARENA_BYTES ({max(arena(build).size for build in covered)}{extra})"]
 
     def by_compiler(build: Build) -> list[str]:
-        others = {condition: definition(other) for condition, other in _other_compilers(build).items()}
+        # Only GCC's builds have been run, so no other compiler gets less.
+        others = {condition: definition(build, other) for condition, other in _other_compilers(build).items()}
         return _branches(others, otherwise=definition(build))
 
     if len(by_gcc) == 1:
