@@ -255,4 +255,4 @@ def test_real_models_need_no_more_than_was_measured_for_the_simpler_rewrites(sha
         )
     result = tflite.plan_model(shared / "models" / f"{name}.tflite", slowdown=0.1, **M4)
     assert result.arena <= 1.01 * int(row["arena_within_10_percent"])
-    assert result.changes.dilated
+    assert 0 < result.changes.slowdown <= 0.1
