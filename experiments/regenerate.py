@@ -67,7 +67,7 @@ def regenerate(
 ) -> None:
     """Measure the SECTIONS, by default all, and rewrite their tables and pictures.
 
-    Here --folder holds the public sets, laid out as docs/benchmarks.md says. The section "readme" is the
+    Here --folder holds the public sets, laid out as docs/benchmarks.md says. The section "demo" is the
     picture of the demo's packing, and "screenshot" is that of the report, which needs Chromium.
 
     Args:
@@ -134,13 +134,13 @@ def _machine() -> str:
     )
 
 
-def _readme_picture() -> bytes:
+def _demo_picture() -> bytes:
     problem = mp.read(DEMO_PROBLEM)
     plans = mp.solve(problem, "first_fit"), mp.solve(problem)
     return _png(mp.plot_side_by_side(*plans, names=("largest first, first fit", "memplan")))
 
 
-PICTURES = {"readme": ("packing.png", _readme_picture), "screenshot": ("report.png", screenshot)}
+PICTURES = {"demo": ("packing.png", _demo_picture), "screenshot": ("report.png", screenshot)}
 
 
 def _png(figure: Figure) -> bytes:

@@ -42,8 +42,8 @@ def test_an_experiment_runs_quickly_from_a_fresh_clone_and_fills_its_section(nam
     assert [path.name for path in (docs / "images").iterdir()] == linked
 
 
-def test_the_readme_picture_is_regenerated(docs):
-    regenerate.regenerate("readme", docs=docs)
+def test_the_picture_of_the_demo_is_regenerated(docs):
+    regenerate.regenerate("demo", docs=docs)
     assert (docs / "images" / "packing.png").read_bytes().startswith(b"\x89PNG")
 
 
