@@ -21,7 +21,7 @@ _FAN = 8
 _SLICE = 20_000_000
 """The kernel returns to Python, where Ctrl-C is noticed, after this much work."""
 
-_WORK_PER_ATTEMPT, _WORK_TO_OPEN_LIST, _WORK_TO_SCAN_LIST = 300, 80, 14
+_WORK_PER_ATTEMPT, _WORK_TO_OPEN_LIST, _WORK_TO_SCAN_LIST, _WORK_TO_JOIN_LIST = 300, 80, 14, 20
 _BEGIN, _LENGTH, _ROOM = range(3)  # These are the columns of `_Occupancy.lists`.
 
 
@@ -108,8 +108,11 @@ def _place(
                 packing, occupancy, offsets, buffer, fit, capacity, preferred[buffer]
             )
             work += spent
-        if offsets[buffer] != NONE and not _occupy(packing, occupancy, buffer, offsets[buffer]):
-            return done, work, True
+        if offsets[buffer] != NONE:
+            has_room, spent = _occupy(packing, occupancy, buffer, offsets[buffer])
+            work += spent
+            if not has_room:
+                return done, work, True
         done += 1
     return done, work, False
 
@@ -230,16 +233,20 @@ def _highest(packing: Packing, occupancy: _Occupancy, offsets: Ints, buffer: int
 
 
 @inline_kernel
-def _occupy(packing: Packing, occupancy: _Occupancy, buffer: int, offset: int) -> bool:
-    """Adds the buffer's boxes to the tree. Returns False if `ranges` is full; the call can be repeated."""
-    shapes = packing.shapes
+def _occupy(packing: Packing, occupancy: _Occupancy, buffer: int, offset: int) -> tuple[bool, int]:
+    """Adds the buffer's boxes to the tree. Returns whether `ranges` had room, and the work.
+
+    The call can be repeated with more room. The work of an attempt already covers the first box.
+    """
+    shapes, work = packing.shapes, 0
     for box in range(shapes.begin[buffer], shapes.begin[buffer + 1]):
         for index in range(_touched_lists(occupancy, shapes.first[box], shapes.stop[box], True)):
-            if not _add_range(
-                occupancy, occupancy.nodes[index], offset + shapes.lo[box], offset + shapes.hi[box]
-            ):
-                return False
-    return True
+            node = occupancy.nodes[index]
+            if box > shapes.begin[buffer]:
+                work += _WORK_TO_JOIN_LIST + occupancy.lists[node, _LENGTH] // 2
+            if not _add_range(occupancy, node, offset + shapes.lo[box], offset + shapes.hi[box]):
+                return False, work
+    return True, work
 
 
 @inline_kernel

@@ -7,7 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import memplan as mp
+from memplan.heuristics.first_fit import place_in_order
 from memplan.heuristics.intervals import to_sections
+from memplan.solver.model.boxes import boxes_of
+from memplan.solver.reduction.pool import reduce
 
 rows = st.tuples(st.integers(0, 30), st.integers(1, 12), st.integers(1, 9), st.sampled_from([1, 1, 2, 3, 8]))
 problems = st.lists(rows, min_size=1, max_size=40).map(
@@ -57,3 +60,15 @@ def test_sections_keep_just_the_meetings_of_lifetimes(buffers):
     for (i, a), (j, b) in combinations(enumerate(buffers), 2):
         assert (first[i] < stop[j] and first[j] < stop[i]) == meet(a, b)
     assert set(first) == set(stop - 1) == set(range(stop.max()))
+
+
+def test_the_work_counts_every_box_of_a_buffer():
+    """Otherwise a buffer with thousands of views makes each run overspend the budget."""
+
+    def work(views):
+        parts = [mp.View(f"v{i}", "a", 2 * i, 1, start=0, stop=i + 2) for i in range(views)]
+        problem = mp.Problem([mp.Buffer("a", 2 * views, 0, 1)], views=parts)
+        packing = reduce(problem, boxes_of(problem), 0, np.arange(1)).packing
+        return place_in_order(packing, np.arange(1)).work
+
+    assert work(200) > 10 * work(10)
