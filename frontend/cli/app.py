@@ -55,8 +55,8 @@ def plan(
     """Place the buffers of a problem, program or model in the least memory.
 
     Args:
-        input: A .csv, .json, .ir, .onnx or .tflite file, a model's C array, or PyTorch's .pickle, .pkl or
-            profiler trace.
+        input: A .csv, .json, .ir, .onnx or .tflite file, a model's C array (.cc, .cpp, .c, .h or .hpp),
+            or PyTorch's .pickle, .pkl or profiler trace.
         method: auto (the default), cpsat, greedy, or the name of one heuristic, such as first_fit.
     """
     from memplan.cli.plan.command import run_plan

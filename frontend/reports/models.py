@@ -13,7 +13,9 @@ from memplan.reports.subject import (
 )
 from memplan.reports.summary import proof_rows
 from memplan.runtimes.tflite import PlannedModel, summary
+from memplan.runtimes.tflite.arena.tail import Arena
 from memplan.runtimes.tflite.file.model import ALIGNMENT
+from memplan.runtimes.tflite.kernels.devices import DEVICES
 from memplan.runtimes.tflite.rewrites.operators import is_part
 from memplan.solver.model.errors import Infeasible, Undecided
 from memplan.solver.model.plan import Plan
@@ -24,33 +26,41 @@ def of_model(
     planned: PlannedModel, capacity: int | None = None, error: Infeasible | Undecided | None = None
 ) -> Subject:
     """Describe a model. The `capacity` is for the whole arena, and `error` says if it is too small."""
-    plan, stock = planned.plan, max(planned.stock_arenas.values(), key=lambda arena: arena.size)
-    saved = 1 - planned.arena / stock.size
+    plan, device = planned.plan, _shown_device(planned, capacity)
+    stock, arena, proof = planned.stock_arenas[device], planned.arenas[device], proof_rows(plan)
+    saved, where = 1 - arena.size / stock.size, "" if planned.device else f" on {device}"
     tiles = [
-        bytes_tile("Stock arena", stock.size),
-        bytes_tile("Planned arena", planned.arena, f"{abs(saved):.1%} {'less' if saved >= 0 else 'more'}"),
-        bytes_tile("Head", planned.head, f"bound {plan.lower_bound:,}"),
-        bytes_tile("Tail", planned.tail),
+        bytes_tile(f"Stock arena{where}", stock.size),
+        bytes_tile(
+            f"Planned arena{where}", arena.size, f"{abs(saved):.1%} {'less' if saved >= 0 else 'more'}"
+        ),
+        bytes_tile("Head", planned.head, f"bound {plan.lower_bound:,}" if proof else ""),
+        bytes_tile("Tail", arena.tail),
     ]
     if capacity is not None:
-        excess = planned.arena - capacity
+        excess = arena.size - capacity
         tiles.append(bytes_tile("Capacity", capacity, f"{excess:,} too few" if excess > 0 else ""))
     if error:
         tiles.append(failure_tile(error))
     else:
-        tiles.append(status_tile(plan.status, f"{proof_rows(plan)['Gap']} over the bound"))
+        tiles.append(status_tile(plan.status, f"{proof['Gap']} over the bound" if proof else "not proved"))
     layouts = [
         _layout("Stock", planned.stock_plan(), stock.size, stock.tail, capacity),
-        _layout("Planned", plan, planned.arena, planned.tail, capacity),
+        _layout("Planned", plan, arena.size, arena.tail, capacity),
     ]
     facts = {**summary.headline_rows(planned, None if error else capacity), **of_plan(plan).facts}
-    notice = "\n".join([*([str(error)] if error else []), *planned.warnings, *_loading_note(planned)])
+    notice = "\n".join([*([str(error)] if error else []), *planned.warnings, *_loading_note(arena)])
     return Subject(tiles, layouts, notice, facts | summary.planned_rows(planned))
 
 
-def _loading_note(planned: PlannedModel) -> list[str]:
+def _shown_device(planned: PlannedModel, capacity: int | None) -> str:
+    """A capacity must hold on every device. Without one, the ESP32-S3's large arena would mislead."""
+    usual = [name for name in planned.arenas if DEVICES[name].is_arm and capacity is None]
+    return max(usual or planned.arenas, key=lambda name: planned.arenas[name].size)
+
+
+def _loading_note(arena: Arena) -> list[str]:
     """Explain a gap that the map would show between the head and the tail."""
-    arena = max(planned.arenas.values(), key=lambda arena: arena.size)
     if (gap := arena.size - arena.head - arena.tail) < ALIGNMENT:
         return []
     return [f"The {gap:,} bytes between the head and the tail are needed only while the model loads."]

@@ -122,7 +122,7 @@ def of_plan(plan: Plan | MovePlan) -> Subject:
     if isinstance(plan, MovePlan):
         return _of_moves(plan)
     tiles = [bytes_tile("Size of all pools" if len(plan.pool_sizes) > 1 else "Size", plan.peak)]
-    proof = proof_rows(plan) if plan.lower_bound or plan.status == "optimal" else {}
+    proof = proof_rows(plan)
     if proof:
         tiles.append(bytes_tile("Lower bound", plan.lower_bound))
     tiles += capacity_tiles(plan.problem, plan.pool_sizes)

@@ -32,10 +32,12 @@ def size_rows(plan: Plan | MovePlan) -> dict[str, str]:
 
 
 def proof_rows(plan: Plan | MovePlan) -> dict[str, str]:
-    """Say how far the plan may be from the best. Size only counts among the plans of least cost."""
+    """Say how far the plan may be from the best, if known. Size only counts among the plans of least cost."""
     if isinstance(plan, MovePlan):
         gap = _excess(plan.traffic, plan.traffic_bound)
         return traffic_rows(plan) | {"Lower bound": format_bytes(plan.traffic_bound), "Gap": gap}
+    if not plan.lower_bound and plan.status != "optimal":
+        return {}
     rows = {"Lower bound": format_bytes(plan.lower_bound)}
     if plan.cost:
         rows["Cost"] = f"{plan.cost:,} (lower bound {plan.cost_bound:,})"

@@ -196,6 +196,8 @@ def plan_model(
         refuse_vendor_plan(model, _KEEP_VENDOR_PLAN)
         boundary, profile = Boundary.resolve(model, keep, tie), builds[0].profile
         baseline = Baseline(model, builds, boundary)
+        # The order of stripes was chosen with their heights, and trying others takes long.
+        reorder = reorder and not is_split(model)
         techniques = [(name, apply) for name, apply in TECHNIQUES if reorder or apply is not _reorder]
         io = None if reuse_io else baseline.io
         given = Variant(

@@ -9,11 +9,13 @@ from memplan.common.text import counted
 from memplan.runtimes.tflite.arena.boundary import CannotTie
 from memplan.runtimes.tflite.arena.builds import builds_for
 from memplan.runtimes.tflite.arena.compatibility import Baseline
+from memplan.runtimes.tflite.arena.greedy import left_to_runtime
 from memplan.runtimes.tflite.arena.tail import Arena
 from memplan.runtimes.tflite.checking import Verification
 from memplan.runtimes.tflite.kernels.profile import load_profile
 from memplan.runtimes.tflite.placement import solve_variant
 from memplan.runtimes.tflite.planning import PlannedModel
+from memplan.runtimes.tflite.rewrites.operators import is_split
 from memplan.runtimes.tflite.rewrites.packer import ENGINE
 from memplan.runtimes.tflite.rewrites.search import USUAL_SLOWDOWN
 from memplan.solver.model.errors import Undecided
@@ -54,6 +56,8 @@ def _change_rows(planned: PlannedModel, capacity: int | None) -> dict[str, str]:
     }
     if changes.new_operators:
         rows["Register"] = f"{', '.join(changes.new_operators)}, beside the operators that the model had"
+    least = min(map(planned.search.least_arena, planned.arenas))
+    rows["Limit"] = f"no rewrite gets the arena below {least:,} bytes: the inputs and the runtime's own data"
     return rows
 
 
@@ -134,13 +138,8 @@ def planned_rows(planned: PlannedModel) -> dict[str, str]:
     """Give the parts of the arena, and the kernels that the plan needs."""
     rows = head_rows(planned.head, planned.stock_head, planned.device) | tail_rows(planned.arenas)
     rows |= profile_rows(planned.kernels)
-    if planned.plan.engine == ENGINE:
-        rows["Status"] = "feasible (the search for rewrites is fixed, so more --effort does not change it)"
-        rows["Lower bound"] = (
-            f"{format_bytes(planned.plan.lower_bound)}: the inputs, which no rewrite shrinks"
-        )
-    elif planned.allowed_slowdown and planned.plan.status == "optimal":
-        rows["Status"] = "optimal (proved for the operators as they are)"
+    if status := _status(planned):
+        rows["Status"] = status
     if planned.kept:
         rows["Kept"] = "\n".join(f"{_short(name)} is output {at}" for name, at in planned.kept.items())
     if planned.ties:
@@ -149,6 +148,17 @@ def planned_rows(planned: PlannedModel) -> dict[str, str]:
         fate = "is unchanged" if planned.unchanged else "loses the plan that it held"
         rows["Model"] = f"no plan saves anything, so the model {fate}"
     return rows
+
+
+def _status(planned: PlannedModel) -> str | None:
+    """Say what the plan's status means, where that is not what it usually means."""
+    model = planned.search.variant.model
+    if planned.plan.status != "optimal":
+        is_searched = planned.plan.engine == ENGINE or is_split(model)
+        return "feasible (the best that was found; --effort does not affect stripes)" if is_searched else None
+    if len(model.subgraphs) > 1 and any(t.in_head for t in left_to_runtime(model)):
+        return "optimal (proved, with no aliasing for the tensors that are left to the runtime)"
+    return "optimal (proved for the operators as they are)" if planned.allowed_slowdown else None
 
 
 def _short(name: str) -> str:

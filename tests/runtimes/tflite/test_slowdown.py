@@ -8,11 +8,12 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import memplan as mp
+from memplan.reports.models import of_model
 from memplan.runtimes import tflite
 from memplan.runtimes.tflite.file.builder import ModelBuilder
 from memplan.runtimes.tflite.file.editor import with_options
 from memplan.runtimes.tflite.file.flatbuffer import pack, schema, unpack
-from memplan.runtimes.tflite.file.model import parse_model
+from memplan.runtimes.tflite.file.model import aligned, parse_model
 from memplan.runtimes.tflite.file.offline_plan import read_offsets, write_model
 from memplan.runtimes.tflite.kernels.instructions import (
     instructions,
@@ -189,8 +190,20 @@ def test_the_command_offers_stripes_and_then_describes_them(model, tmp_path):
     assert "--slowdown 10%" in run("plan", model, "--device", "m4").out
     result = run("plan", model, "-o", output, "--device", "m4", "--slowdown", "10%", "--trade-off", chart)
     assert all(word in result.out for word in ("stripes", "Slowdown", "File", "CONCATENATION, GATHER"))
-    assert run("check", output).status == 0
+    assert "the first figure is for these stripes" in run("check", output).out
+    # The least that any rewrite could reach is the input and the stock tail. There is no gap to speak of.
+    least = aligned(32 * 32 * 4 + tflite.predict_arenas(model, **M4)["cortex-m4"].tail)
+    assert f"below {least:,} bytes" in result.out
+    assert "Gap" not in result.out + run("plan", output, "--device", "m4").out
     assert chart.read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_report_without_a_device_shows_a_cortex_m_unless_a_capacity_must_hold_on_all():
+    result = tflite.plan_model(bottleneck(), slowdown=0.1)
+    assert result.arenas["esp32-s3"].size == result.arena > result.arenas["cortex-m55"].size
+    shown = [of_model(result, capacity).tiles[1].label for capacity in (None, 2**20)]
+    assert shown[0].startswith("Planned arena on cortex-m")
+    assert shown[1] == "Planned arena on esp32-s3"
 
 
 def test_the_chart_is_drawn_also_when_nothing_fits(model, tmp_path):

@@ -44,16 +44,14 @@ class Packed(NamedTuple):
         )
 
     def verified_plan(self, baseline: Baseline) -> Plan:
-        """Check the layout by the rules, as `check_model` will, and return its plan."""
+        """Check the layout by the rules, as `check_model` will, and return its plan.
+
+        It has no lower bound, since that of one rewrite says nothing about another.
+        """
         model, build = self.variant.model, baseline.builds[0]
         plan = layout_as_plan(model, build.profile, build.layout(model, self.offsets))
         verify(plan.problem, plan)
-        return replace(plan, engine=ENGINE, lower_bound=least_head(self.variant))
-
-
-def least_head(variant: Variant) -> int:
-    """Return a head that no rewrite gets below: all the inputs must be there at once."""
-    return sum(tensor.size for tensor in set(variant.model.subgraphs[0].inputs) if tensor.in_head)
+        return replace(plan, engine=ENGINE)
 
 
 def aimed_builds(baseline: Baseline) -> list[Build]:

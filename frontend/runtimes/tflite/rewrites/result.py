@@ -17,7 +17,7 @@ from memplan.runtimes.tflite.file.model import Model
 from memplan.runtimes.tflite.file.offline_plan import Offsets, read_needs, read_offsets
 from memplan.runtimes.tflite.placement import Variant
 from memplan.runtimes.tflite.rewrites.operators import is_part, is_split, whole_of
-from memplan.runtimes.tflite.rewrites.packer import FULL_WORK, Packed, Packer, aimed_size, least_head
+from memplan.runtimes.tflite.rewrites.packer import FULL_WORK, Packed, Packer, aimed_size
 from memplan.runtimes.tflite.rewrites.search import Candidate, Search
 from memplan.solver.model.errors import Infeasible, InvalidInput, InvalidPlan, Undecided
 from memplan.solver.model.plan import Plan
@@ -122,23 +122,20 @@ def refuse_capacity(
     search: Search, model: Model, offsets: Offsets, plan: Plan, slowdown: float, capacity: int
 ) -> NoReturn:
     """Say that the best plan within the slowdown is too large, and what holds it up."""
-    builds = search.baseline.builds
-    arenas = device_arenas(model, builds, offsets)
+    arenas = device_arenas(model, search.baseline.builds, offsets)
     device, arena = max(arenas.items(), key=lambda item: item[1].size)
-    # A rewrite only adds to the tail and to the room needed for loading.
-    given, inputs = device_arenas(search.variant.model, builds, {})[device], least_head(search.variant)
     message = (
         f"On {device} the least arena found within the slowdown is {format_bytes(arena.size)}, and the "
         f"capacity is {capacity:,}. Its tail takes {arena.tail:,} and its head {arena.head:,}"
     )
     steps = next(iter(plan.explain().values())).steps
-    if 10 * inputs > 9 * arena.head:
-        message += f", of which the inputs alone take {inputs:,}"
+    if 10 * search.input_bytes > 9 * arena.head:
+        message += f", of which the inputs alone take {search.input_bytes:,}"
     elif steps and (
         label := _given_label(search.baseline.model, model, plan.problem.step_names.get(steps[0]))
     ):
         message += f", at operator {label}"
-    if (least := max(inputs + given.tail, given.floor)) > capacity:
+    if (least := search.least_arena(device)) > capacity:
         message += f". With its inputs and the runtime's own data, no rewrite gets below {least:,}."
         raise Infeasible(ArenaTooLarge(buffers=(), sufficient={"workspace": arena.size}, reason=message))
     within, beyond = search.estimate(slowdown) or aimed_size(arenas, search.baseline), search.estimate(1)

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from memplan.runtimes.splitting.choice import Choice, choices
+from memplan.runtimes.tflite.arena.builds import device_arenas
 from memplan.runtimes.tflite.arena.compatibility import Baseline
 from memplan.runtimes.tflite.arena.tail import Arena
 from memplan.runtimes.tflite.file.model import Model
@@ -92,6 +93,16 @@ class Search:
     def _choices(self, budget: int) -> list[Choice]:
         found = [] if self.obstacle else choices(self.layers.graph, budget)
         return [each for each in found if 0 < sum(option.calls for option in each.options) <= _MOST_CALLS]
+
+    @cached_property
+    def input_bytes(self) -> int:
+        """No rewrite gets the head below this, for all the inputs must be there at once."""
+        return sum(tensor.size for tensor in set(self.variant.model.subgraphs[0].inputs) if tensor.in_head)
+
+    def least_arena(self, device: str) -> int:
+        """Return an arena that no rewrite gets below. One only adds to the tail and to the loading floor."""
+        given = device_arenas(self.variant.model, self.baseline.builds, {})[device]
+        return replace(given, head=self.input_bytes).size
 
     def estimate(self, slowdown: float) -> int | None:
         """Estimate the least arena within a slowdown, without packing anything."""
