@@ -13,7 +13,7 @@ from memplan.ir.analysis.uses import steps_of
 from memplan.ir.collector import gc_paused
 from memplan.ir.expressions import Expression, Load
 from memplan.ir.lowering import lower
-from memplan.ir.opcodes import COPY
+from memplan.ir.opcodes import COPY, TOUCH
 from memplan.ir.program import Program
 from memplan.ir.statements import (
     Alloc,
@@ -29,6 +29,7 @@ from memplan.ir.statements import (
 from memplan.ir.tensors import Kind, Tensor, View
 from memplan.solver.model.moves import Move, MovePlan, Segment
 from memplan.solver.model.plan import Plan
+from memplan.solver.model.usage import Usage
 
 
 @gc_paused()
@@ -83,6 +84,12 @@ class _Writer:
             if segment.pool in backed and segment.buffer in has_home:
                 tensor = replace(tensor, name=self._new_name(tensor.name), kind=Kind.ACTIVATION, extents=())
                 self.stays[segment.start].append((segment, tensor.name))
+            elif (
+                tensor.kind is Kind.OUTPUT
+                and tensor.name in self.copied
+                and self._usage(tensor.name).starts_slow
+            ):
+                tensor = replace(tensor, kind=Kind.STATE)  # Its load reads what the caller left there.
             self.values[tensor.name], self.places[tensor.name] = tensor, segment
 
     def statements(self) -> Iterator[Statement]:
@@ -105,13 +112,15 @@ class _Writer:
 
     def _touches(self, site: Site, step: int) -> Iterator[Instruction]:
         """Mark a tensor as written if it will be copied whole, but its first write is partial."""
-        problem = self.plan.problem
         whole = {access.origin for access in site.accesses if access.replaces}
         for name in dict.fromkeys(access.origin for inner in site.walk() for access in inner.accesses):
             if name in self.copied and name not in whole:
-                usage = problem.columns.usage[problem.rows[name]]
+                usage = self._usage(name)
                 if usage.uses[0] == step and not usage.starts_slow:
-                    yield Instruction("touch", (Operand(Mode.OUT, self._name_at(name, step)),))
+                    yield Instruction(TOUCH, (Operand(Mode.OUT, self._name_at(name, step)),))
+
+    def _usage(self, name: str) -> Usage:
+        return self.plan.problem.columns.usage[self.plan.problem.rows[name]]
 
     def _name_at(self, name: str, step: int) -> str:
         """Name what stands for this tensor or view at the step. A view is declared when first needed."""

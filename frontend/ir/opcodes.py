@@ -13,6 +13,8 @@ EXTRACT = "extracttensor"  # out:slice in:source offsets=[...]
 INSERT = "inserttensor"  # inout:destination in:slice offsets=[...]
 CONCAT = "concat"  # out:destination in:first in:second ... axis=N
 
+TOUCH = "touch"  # A write of contents that do not matter. To the passes, it is like any other.
+
 
 class InPlace(StrEnum):
     """Which `in` operands may be the same bytes as an instruction's first operand."""

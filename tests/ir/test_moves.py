@@ -60,6 +60,39 @@ def test_the_program_with_its_moves_computes_the_same(options):
         ir.prove(ir.parse(ir.to_text(bundle.program)), bundle.plan, original=program, seed=seed)
 
 
+@pytest.mark.parametrize(
+    ("body", "is_loaded"),
+    [
+        ("f out:y in:x", False),
+        ("f out:top in:x; f out:rest in:x", False),
+        ("if x[0] { f out:y } else { f out:top; for j < 4 { rest[j] = 1 } }", False),
+        ("for j < 4 { for i < 2 { y[1 - i, j] = 1 } }", False),
+        ("touch out:y; y[0, 0] = 1", False),
+        ("f out:top in:x", True),
+        ("if x[0] > 1 { f out:y }", True),
+        ("if x[0] > 1 { f out:top } else { f out:rest }", True),
+        ("f out:y in:x in:flag @predicated", True),
+        ("for i < x[0] - 1 { f out:y }", True),
+        ("for i < 0 { f out:y }", True),
+        ("while in:x @keep { f out:y }", True),
+        ("for i < 2 { y[i, 3 * i] = 1 }", True),
+        ("f out:top; for j < 4 { if x[j] > 1 { rest[j] = 1 } else { rest[3 - j] = 2 } }", True),
+    ],
+)
+def test_a_store_keeps_the_bytes_of_an_output_that_the_program_leaves_alone(body, is_loaded):
+    program = ir.parse(f"""
+        pool sram capacity=64 backing=dram; pool dram
+        input x: i32[4]; input flag: bool[]; output y: f32[2,4]
+        view top: f32[4] of y at [0,0]; view rest: f32[4] of y at [1,0]
+        function main {{ {body} }}
+    """)
+    bundle = ir.plan(program, passes=())
+    assert (("load", "y") in [move[1:3] for move in bundle.moves.moves]) == is_loaded
+    for value in 0, 3:
+        inputs = {"x": [value, 3, 0, 0], "flag": value}
+        ir.prove(ir.parse(ir.to_text(bundle.program)), bundle.plan, original=program, inputs=inputs)
+
+
 def random_program(random):
     fast = mp.Pool(
         "sram", 128, backing="dram", direct=random.random() < 0.3, prefetch=random.choice([0, 0, 1])
@@ -154,6 +187,8 @@ def test_effects_extents_and_calls_are_refused():
     program = ir.parse(MIXED.replace("OPTIONS", "").replace("mix out:y in:u", "mix out:y in:u @effects"))
     with pytest.raises(ir.InvalidProgram, match="has effects"):
         ir.lower(program)
+    with pytest.raises(ir.InvalidProgram, match="opcode 'copy'"):
+        ir.lower(ir.parse(MIXED.replace("OPTIONS", "; opcode copy effects=true")))
     with pytest.raises(ir.InvalidProgram, match="io_in_workspace"):
         ir.lower(matrix_product(1, 1, 1, 3), io_in_workspace=True)
     two = dataclasses.replace(program, functions=(ir.Function("other", ()), *program.functions))

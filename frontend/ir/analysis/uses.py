@@ -5,9 +5,12 @@ Each statement of the function's body is one step. All that a loop or branch men
 
 from collections import defaultdict
 
+from memplan.ir.analysis import ranges
 from memplan.ir.analysis.accesses import Site, trace
+from memplan.ir.analysis.coverage import surely_written
 from memplan.ir.analysis.effects import is_effect
 from memplan.ir.errors import InvalidProgram
+from memplan.ir.opcodes import COPY, TOUCH
 from memplan.ir.program import Program
 from memplan.ir.statements import Alloc, Dealloc
 from memplan.ir.tensors import Kind, Tensor
@@ -22,6 +25,9 @@ def steps_of(program: Program) -> list[Site]:
     """Return the statements that count as steps, and refuse a program whose tensors could not safely move."""
     if len(program.functions) != 1:
         raise InvalidProgram("A program with a backed pool must have one function. Inline the others.")
+    for opcode in COPY, TOUCH:
+        if program.opcode(opcode).effects:
+            raise InvalidProgram(f"Moves are written with the opcode {opcode!r}. Do not give it effects.")
     (only,) = trace(program).values()
     for site in only.sites:
         if is_effect(program, site):
@@ -45,11 +51,19 @@ def usage_of(program: Program) -> dict[str, Usage]:
     for step, site in enumerate(steps_of(program)):
         for access in (access for inner in site.walk() for access in inner.accesses):
             touched[access.origin][step] = access.writes or touched[access.origin].get(step, False)
+    # A store writes the whole tensor, so the caller's bytes that a run may leave alone must be loaded first.
+    (only,) = trace(program).values()
+    written = surely_written(program, only.body)
+    partly_written = {
+        output.name
+        for output in program.of_kind(Kind.OUTPUT)
+        if not ranges.covers(written.get(output.name, []), 0, output.type.nbytes)
+    }
     return {
         name: Usage(
             tuple(touched[name]),
             tuple(step for step, is_written in touched[name].items() if is_written),
-            tensor.kind in _STARTS_SLOW,
+            tensor.kind in _STARTS_SLOW or name in partly_written,
             tensor.kind in _ENDS_SLOW,
         )
         for name, tensor in program.tensors.items()

@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from memplan.ir.analysis.accesses import trace
-from memplan.ir.interpreter.kernels import Kernel
+from memplan.ir.interpreter.kernels import Kernel, typed
 from memplan.ir.interpreter.machine import SUPPLIED, blank, run
+from memplan.ir.interpreter.memory import POISON
 from memplan.ir.program import Program
 from memplan.ir.statements import Let
+from memplan.ir.tensors import Kind
 from memplan.ir.verifier import verify
 from memplan.solver.model.errors import InvalidPlan
 from memplan.solver.model.plan import Plan
@@ -34,6 +36,9 @@ def prove(
     original = original or program
     verify(original, allow_empty=True)
     inputs = {**_random_inputs(original, seed), **(inputs or {})}
+    # Writing moves may turn an output into state. It must then start as the original's output does.
+    for output in original.of_kind(Kind.OUTPUT):
+        inputs[output.name] = typed(np.full(output.type.nbytes, POISON, np.uint8), output.type)
     for name, entry in trace(original).items():
         if not entry.is_entry:
             continue
