@@ -46,12 +46,13 @@ def transfer_tables(plan: MovePlan, prefix: str, pools: Mapping[str, str], buffe
         if move.offset is not None  # A direct access is the operator's own.
     ]
     types = _TYPES.format(prefix=prefix.lower(), signed=f"int{bits}_t", unsigned=f"uint{bits}_t")
-    return "\n".join([types, _table(prefix, "segment", segments), _table(prefix, "transfer", transfers)])
+    tables = _table(prefix, "segment", segments, 5), _table(prefix, "transfer", transfers, 8)
+    return "\n".join([types, *tables])
 
 
-def _table(prefix: str, kind: str, rows: Sequence[str]) -> str:
+def _table(prefix: str, kind: str, rows: Sequence[str], fields: int) -> str:
     """C has no empty arrays, so a table without rows gets one of zeros, which its count leaves out."""
-    body = "".join(f"    {{{row}}},\n" for row in rows or ["0"])
+    body = "".join(f"    {{{row}}},\n" for row in rows or [", ".join("0" * fields)])
     name = f"{prefix.lower()}_{kind}"
     return (
         f"\n#define {prefix}_{kind.upper()}_COUNT {len(rows)}\nstatic const {name} {name}s[] = {{\n{body}}};"

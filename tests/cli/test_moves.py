@@ -43,6 +43,16 @@ def test_compare_ranks_the_methods_by_traffic():
     assert "furthest_next_use" in run("compare", PROBLEM).out
 
 
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+def test_a_header_without_transfers_is_clean_cpp(tmp_path):
+    problem = mp.Problem([mp.Buffer("a", 8, uses=[0])], [mp.Pool("sram", 8, backing="dram"), mp.Pool("dram")])
+    mp.write(mp.solve_moves(problem), tmp_path / "net.h")
+    (tmp_path / "main.cc").write_text('#include "net.h"\nint main() { return NET_TRANSFER_COUNT; }')
+    subprocess.run(
+        ["c++", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", "main.cc"], cwd=tmp_path, check=True
+    )
+
+
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_the_header_lists_the_transfers(tmp_path):
     plan = mp.read_plan(PLAN, mp.read(PROBLEM))
