@@ -85,19 +85,34 @@ def _least_net_cost(uses: Uses, evicting: list[int], earned: list[int]) -> int:
 
 
 def bound_by_furthest_use(pad: Scratchpad) -> int:
-    """Bound the avoidable traffic by the loads that would be needed if buffers could be cut to any size.
+    """Bound the avoidable traffic by the fewest loads plus the fewest stores, if buffers could be cut up.
+
+    No plan has fewer of either, although the two least counts may come from different choices of gaps.
+    """
+    uses = pad.uses
+    # A direct use needs no room. Counting just the gaps of such a buffer keeps the bound valid.
+    gaps = np.flatnonzero(uses.reload)
+    loads = _least_evicted(pad, gaps, gaps, ~uses.optional)
+    # A version escapes its store only by staying from its first gap to its last, through the uses between.
+    is_dirty = (uses.reload > 0) & (uses.version != CLEAN)
+    is_between = is_dirty & np.roll(is_dirty, 1) & (uses.version == np.roll(uses.version, 1))
+    first, last = np.flatnonzero(is_dirty & ~is_between), np.flatnonzero(is_dirty & ~np.roll(is_between, -1))
+    return loads + _least_evicted(pad, first, last, ~uses.optional & ~is_between)
+
+
+def _least_evicted(pad: Scratchpad, first: Ints, last: Ints, present: Bools) -> int:
+    """Count the bytes that cannot stay from each gap in `first` to that in `last`, beside the uses `present`.
 
     With single bytes, evicting those whose next use is furthest away is best (Belady, 1966).
     """
-    uses = pad.uses
-    if (uses.padded != uses.size).any():
-        pad = pad._replace(uses=uses._replace(padded=uses.size))
-    # A direct use needs no room. Counting just the gaps of such a buffer keeps the bound valid.
-    gaps = np.flatnonzero((uses.until > uses.end) & (uses.reload > 0))
-    gaps = gaps[np.argsort(uses.end[gaps], kind="stable")]
-    free = pad.room - pad.load(np.zeros(len(uses.size), np.bool_))
-    loaded = _evict_furthest(uses.end[gaps], uses.until[gaps], uses.size[gaps], free)
-    return -(-loaded // pad.unit) * pad.unit
+    uses, change = pad.uses, np.zeros(len(pad.steps), np.int64)
+    np.add.at(change, uses.begin, uses.size * present)
+    np.subtract.at(change, uses.end, uses.size * present)
+    start, stop = uses.end[first], uses.until[last]
+    order = np.argsort(start, kind="stable")
+    order = order[(start < stop)[order]]
+    evicted = _evict_furthest(start[order], stop[order], uses.size[first][order], pad.room - change.cumsum())
+    return -(-evicted // pad.unit) * pad.unit
 
 
 @kernel

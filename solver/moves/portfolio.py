@@ -1,6 +1,7 @@
 """Runs the engines for one backed pool in turn, and keeps the best layout and the best bound."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
@@ -9,7 +10,7 @@ import numpy as np
 from memplan.heuristics.arrays import NONE, UNLIMITED, Bools, Ints
 from memplan.heuristics.clock import uninterruptible
 from memplan.solver import infeasibility
-from memplan.solver.budget import SolveContext
+from memplan.solver.budget import Budget, SolveContext
 from memplan.solver.model.errors import InvalidInput, warn_of_own_fault
 from memplan.solver.moves.covering import Covering, bound_from_prices, covering, rounded
 from memplan.solver.moves.growth import grow, priorities
@@ -28,6 +29,7 @@ from memplan.solver.moves.uses import Layout, Scratchpad, resident, spread, traf
 from memplan.solver.solve import solve_subproblem
 
 _FITS = BESIDE_LONGER, BEST_FIT, FIRST_FIT
+_ENGINES = {LEAST_RECENT: "lru", FURTHEST: "furthest_next_use", CHEAPEST_RUN: "greedy"}
 
 
 class Search:
@@ -42,11 +44,13 @@ class Search:
         self.bound = 0
 
     @property
+    def is_open(self) -> bool:
+        """Tell whether a better layout is wanted, and may exist."""
+        return self.layout is None or (self.traffic > self.bound and self.context.minimize)
+
+    @property
     def is_over(self) -> bool:
-        context = self.context
-        return self.layout is not None and (
-            self.traffic <= self.bound or not context.minimize or context.budget.is_spent
-        )
+        return not self.is_open or (self.layout is not None and self.context.budget.is_spent)
 
     def offer(self, layout: Layout | None, engine: str) -> None:
         if layout is not None and (moved := traffic(self.pad.uses, layout.keep)) < self.traffic:
@@ -69,8 +73,15 @@ class Search:
 
 def first_layout(victims: int, search: Search) -> None:
     """Run one online allocator, whatever the budget."""
-    engine = {LEAST_RECENT: "lru", FURTHEST: "furthest_next_use", CHEAPEST_RUN: "greedy"}[victims]
-    search.offer(sweep(search.pad.uses, policy(search.pad, victims), search.context), engine)
+    search.offer(sweep(search.pad.uses, policy(search.pad, victims), search.context), _ENGINES[victims])
+
+
+def _plain_rules(search: Search) -> None:
+    """Run the named rules whatever the effort, so as never to lose to them. Only a deadline stops this."""
+    context = replace(search.context, budget=Budget())  # Their work is not taken from the later stages.
+    for victims in FURTHEST, LEAST_RECENT:
+        if search.is_open and search.context.budget.seconds:
+            search.offer(sweep(search.pad.uses, policy(search.pad, victims), context), _ENGINES[victims])
 
 
 def greedy(search: Search) -> None:
@@ -93,6 +104,7 @@ def greedy(search: Search) -> None:
         for fit in _FITS:
             if not (search.is_over or budget.is_spent or context.budget.work < floor):
                 search.offer(sweep(uses, policy(pad, victims, fit, power), context), "greedy")
+    _plain_rules(search)
     search.offer_grown(search.layout, search.engine)
 
 

@@ -1,6 +1,6 @@
 """Defines `solve_moves`, which plans each backed pool, places the rest, and verifies the whole."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -121,7 +121,7 @@ class _Planner:
     def improve(self, stages: Callable[[Search], None]) -> None:
         """Give each open pool an equal share of what is left, the smallest first, since it may need less."""
         context, whole = self.context, self.context.budget
-        waiting = sorted((s for s in self.searches if not s.is_over), key=lambda s: len(s.pad.uses.size))
+        waiting = sorted((s for s in self.searches if s.is_open), key=lambda s: len(s.pad.uses.size))
         whole.deadline -= _SECONDS_TO_FINISH * sum(len(search.pad.uses.size) for search in self.searches)
         for done, search in enumerate(waiting):
             context.budget = whole.portion(1 / (len(waiting) - done))
@@ -158,15 +158,38 @@ class _Planner:
             unmoved(problem, self.others),
         )
         least = as_problem(problem, places, named=True)
-        limit = None if context.is_repeatable else context.budget.seconds
         try:
-            return solve(least, "auto", False, self.effort, limit, context.workers, context.seed)
+            return solve(least, "auto", False, self.effort, self._time_left, context.workers, context.seed)
         except Infeasible as error:
-            raise Infeasible(_in_users_terms(error.explanation, problem, least, places)) from None
+            cause = _in_users_terms(error.explanation, problem, least, places)
         except Undecided as error:
             raise Undecided(str(error)) from None
         except Interrupted:
             raise Interrupted from None
+        raise Infeasible(replace(cause, sufficient=self._with_room_to_evict(cause.sufficient)))
+
+    def _with_room_to_evict(self, sufficient: Mapping[str, int]) -> Mapping[str, int]:
+        """Extend advice that counts only what every plan holds, so that a whole plan fits."""
+        problem, context = self.problem, self.context
+        backings = {pool.backing for pool in problem.pools}
+        limited = [pool for pool in problem.pools if pool.name in backings and pool.capacity is not None]
+        if not (sufficient and limited):
+            return sufficient
+        roomy = problem.with_capacities({**sufficient, **{pool.name: None for pool in limited}})
+        try:
+            plan = solve_moves(
+                roomy, "auto", True, self.effort, self._time_left, context.workers, context.seed
+            )
+        except Undecided:
+            return sufficient
+        except Interrupted:
+            raise Interrupted from None
+        sizes = plan.pool_sizes
+        return {**sufficient, **{p.name: sizes[p.name] for p in limited if sizes[p.name] > capacity_of(p)}}
+
+    @property
+    def _time_left(self) -> float | None:
+        return None if self.context.is_repeatable else self.context.budget.seconds
 
     def _place_rest(self, places: Places) -> Places:
         """Place the backing pools, and the buffers that have a choice of pools."""

@@ -159,6 +159,13 @@ def test_a_full_backing_pool_is_infeasible_only_if_every_plan_needs_more():
         mp.solve_moves(crowded)
 
 
+def test_the_advised_capacities_leave_room_for_what_is_evicted():
+    buffers = [mp.Buffer("a", 64, uses=[0, 2]), mp.Buffer("b", 96, uses=[1])]
+    with pytest.raises(mp.Infeasible) as caught:
+        mp.solve_moves(mp.Problem(buffers, pools(80, slow=10)))
+    assert caught.value.explanation.sufficient == {"sram": 96, "dram": 64}
+
+
 def test_pools_share_a_backing_pool_and_unmoved_buffers_take_what_is_left():
     buffers = [mp.Buffer(f"{p}{i}", 8, uses=[i, i + 2], pools=[p]) for p in ("sram", "l1") for i in range(2)]
     buffers += [mp.Buffer("small", 4), mp.Buffer("large", 6), mp.Buffer("empty", 0, uses=[1], pools=["l1"])]
@@ -173,7 +180,9 @@ def busy(seed, count=150, **options):
         uses = [row, *(row + random.randrange(1, 40) for _ in range(2))]
         size, alignment = random.randrange(1, 60), random.choice([1, 4])
         buffers.append(mp.Buffer(str(row), size, alignment=alignment, uses=uses, starts_slow=row % 3 == 0))
-    return mp.Problem(buffers, pools(600, **options), conflicts=[("0", "90"), ("5", "120")])
+    return mp.Problem(
+        buffers, pools(600, **options), conflicts=[("0", "90"), ("5", "120")] if count > 120 else []
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"prefetch": 2}, {"direct": True, "prefetch": 3}])
@@ -217,6 +226,19 @@ def test_a_long_training_run_packs_close_to_its_bound():
     problem = training(5_000, seed=0)
     plan, least = mp.solve_moves(problem, effort=0.3), compulsory(problem)
     assert plan.traffic - least < 1.02 * (plan.traffic_bound - least)
+
+
+def test_the_default_never_loses_to_a_named_rule_even_without_effort():
+    for seed in range(60):
+        problem = busy(seed, 12, direct=seed % 2 == 0).with_capacities({"sram": 280})
+        least = min(mp.solve_moves(problem, rule).traffic for rule in ("furthest_next_use", "lru"))
+        assert mp.solve_moves(problem, effort=0).traffic <= least, seed
+
+
+def test_without_the_lp_the_bound_still_counts_stores():
+    problem = training(5_000, seed=0)
+    plan, least = mp.solve_moves(problem, "greedy"), compulsory(problem)
+    assert plan.traffic - least < 1.15 * (plan.traffic_bound - least)
 
 
 def test_among_thousands_of_resident_buffers_the_first_allocator_sees_the_whole_pool():
