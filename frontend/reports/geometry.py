@@ -12,6 +12,7 @@ from memplan.heuristics.arrays import Floats, Ints
 from memplan.solver.model.boxes import Boxes, boxes_of, live_bytes
 from memplan.solver.model.buffers import whole_number
 from memplan.solver.model.errors import MAX_STEP, MIN_STEP, InvalidInput
+from memplan.solver.model.moves import MovePlan
 from memplan.solver.model.plan import Plan
 from memplan.solver.model.pools import Pool
 
@@ -104,6 +105,8 @@ class PoolContents:
 
 
 def pools_of(plan: Plan) -> list[PoolContents]:
+    if isinstance(plan, MovePlan):
+        raise InvalidInput("In a MovePlan, a buffer may have several places. Draw it with plot_moves.")
     if not isinstance(plan, Plan):
         raise InvalidInput(f"Only a Plan can be drawn, not a {type(plan).__name__}. To get one, use solve.")
     boxes = _placed(boxes_of(plan.problem), plan)

@@ -43,6 +43,13 @@ def test_compare_ranks_the_methods_by_traffic():
     assert "furthest_next_use" in run("compare", PROBLEM).out
 
 
+def test_the_other_plots_name_the_one_for_moves():
+    plan = mp.read_plan(PLAN, mp.read(PROBLEM))
+    for draw in mp.plot, mp.plot_timeline, lambda each: mp.plot_side_by_side(each, each):
+        with pytest.raises(mp.InvalidInput, match="plot_moves"):
+            draw(plan)
+
+
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 def test_a_header_without_transfers_is_clean_cpp(tmp_path):
     problem = mp.Problem([mp.Buffer("a", 8, uses=[0])], [mp.Pool("sram", 8, backing="dram"), mp.Pool("dram")])
