@@ -132,7 +132,7 @@ class _Progress:
         """
         height, start = self.graph.rows_made(self.layers[-1]), 0.0
         for window in self.windows:
-            start = (start + window.top - window.extent) / window.stride + 1
+            start = (start * window.scale + window.top - window.extent) / window.stride + 1
         span = height - min(start, 0)
         step = 2.0 ** np.ceil(np.log2(span / _MOST_POINTS))
         points: Floats = np.arange(np.floor(min(start, 0) / step), np.ceil(height / step) + 1) * step / height
@@ -150,8 +150,12 @@ class _Progress:
             # No call may consist of padding alone.
             rows[rows > 0] = np.maximum(rows[rows > 0], window.top - window.extent + 2)
             rows[(rows > 0) & (window.first_read(rows) >= window.height)] = heights[output]
+            if window.scale > 1:  # The layer writes all that the rows it reads give, so none is thrown away.
+                read = window.stop_read(rows)
+                given = (read * window.scale + window.top - window.extent + 1) * (read > 0)
+                rows = np.where(read < window.height, given, heights[output])
             done[output] = rows
-            fraction = (np.minimum(wanted[output], rows[-1]) - 1) * window.stride - window.top + window.extent
+            fraction = window.reach(np.minimum(wanted[output], rows[-1]))
             reach = np.where(rows > 0, np.maximum(fraction, window.stop_read(rows)), fraction)
             for tensor in layer.by_rows:
                 wanted[tensor] = np.maximum(wanted.get(tensor, reach), reach)
@@ -198,7 +202,7 @@ class _Progress:
         new = _growth(self.done[output])
         starts = window.first_read(self.done[output])
         read = window.stop_read(self.done[output]) - starts[:, None]
-        written = -(-read // window.stride) if window.pads_itself else new
+        written = -(-read * window.scale // window.stride) if window.pads_itself else new
         tail, work = np.full(new.shape, form.cost.tail), form.cost.per_call + form.cost.per_row * written
         copies = [(graph.slicing[output], written > new, new, output)]
         staged: Ints | int = 0

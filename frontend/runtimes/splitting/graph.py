@@ -23,15 +23,21 @@ class Window(NamedTuple):
 
     It pads a stripe as it pads the whole if both ends of the stripe keep their phase in the stride.
     """
+    scale: int = 1
+    """The layer enlarges each row to this many. `extent` and `top` count the enlarged rows."""
 
     def first_read(self, first: Ints) -> Ints:
         """Return the first input row that the layer needs, to make the rows from `first` on."""
-        row = np.minimum(np.maximum(first * self.stride - self.top, 0), self.height)
+        row: Ints = np.minimum(np.maximum(first * self.stride - self.top, 0) // self.scale, self.height)
         return row - row % self.stride if self.pads_itself else row
+
+    def reach(self, stop: Ints | Floats) -> Floats:
+        """Return how far down the input the windows before `stop` reach, padding included."""
+        return np.divide((stop - 1) * self.stride - self.top + self.extent, self.scale)
 
     def stop_read(self, stop: Ints) -> Ints:
         """Return the end of the input rows that the layer needs, to make the rows before `stop`."""
-        row = np.minimum((stop - 1) * self.stride - self.top + self.extent, self.height)
+        row = np.minimum(np.ceil(self.reach(stop)).astype(np.int64), self.height)
         return np.where(stop > 0, row + (self.height - row) % self.stride * self.pads_itself, 0)
 
 

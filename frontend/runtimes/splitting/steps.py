@@ -108,7 +108,7 @@ class _Writer:
         sources = [self._read(tensor, first, stop) for tensor in layer.by_rows]
         tensor, written = layer.outputs[0], (call.first, call.stop)
         if window.pads_itself:
-            written = first // window.stride, -(-stop // window.stride)
+            written = first * window.scale // window.stride, -(-stop * window.scale // window.stride)
         # An input that the call may overwrite gives up its rows for later stripes beforehand.
         form = call.form
         overwrites = form.pads_in_place if form.padded_row else form.slack is not None

@@ -4,7 +4,6 @@ A plan may put a slice on its source, and the parts of a concatenation in their 
 then copies each byte onto itself, which every kernel library survives.
 """
 
-import math
 from collections.abc import Iterator
 from itertools import accumulate
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from memplan.runtimes.splitting.copies import Copy, plan_with_copies
 from memplan.runtimes.tflite.arena.greedy import Layout
-from memplan.runtimes.tflite.file.flatbuffer import schema
+from memplan.runtimes.tflite.file.flatbuffer import Flat, schema
 from memplan.runtimes.tflite.file.model import Model, Operator, Tensor
 from memplan.runtimes.tflite.kernels.profile import Profile
 from memplan.runtimes.tflite.labels import labelled
@@ -42,46 +41,54 @@ def integers(model: Model, tensor: Tensor | None) -> list[int] | None:
 
 
 def _copies(model: Model, operator: Operator) -> Iterator[Copy]:
-    if operator.kind not in ("GATHER", "SLICE", "CONCATENATION") or len(operator.outputs) != 1:
+    if operator.kind not in ("GATHER", "STRIDED_SLICE", "CONCATENATION") or len(operator.outputs) != 1:
         return
-    output, options = operator.outputs[0], operator.flat.builtinOptions
-    sources = operator.given_inputs if operator.kind == "CONCATENATION" else operator.given_inputs[:1]
-    if not all(_have_like_rows(model, source, output) for source in sources):
-        return
-    if isinstance(options, schema.ConcatenationOptionsT):
+    output, options, sources = operator.outputs[0], operator.flat.builtinOptions, operator.given_inputs
+    if operator.kind == "CONCATENATION" and isinstance(options, schema.ConcatenationOptionsT):
         starts = list(accumulate((source.size for source in sources), initial=0))
-        if options.axis == 1 and not options.fusedActivationFunction and starts[-1] == output.size:
+        are_alike = all(_have_like_rows(model, source, output, options.axis) for source in sources)
+        if are_alike and not options.fusedActivationFunction and starts[-1] == output.size:
             yield from (
                 Copy(s.name, 0, output.name, at, s.size) for s, at in zip(sources, starts, strict=False)
             )
-        return
-    first = _first_row(model, operator)
-    if first is not None and first + output.shape[1] <= sources[0].shape[1]:
-        start = first * math.prod(output.shape[2:]) * output.width
-        yield Copy(sources[0].name, start, output.name, 0, output.size)
+    elif sources and (taken := _rows_taken(model, operator)):
+        axis, first, stop = taken
+        if _have_like_rows(model, sources[0], output, axis) and (
+            0 <= first < stop == first + output.shape[axis] <= sources[0].shape[axis]
+        ):
+            yield Copy(sources[0].name, first * output.size // (stop - first), output.name, 0, output.size)
 
 
-def _have_like_rows(model: Model, source: Tensor, output: Tensor) -> bool:
-    """Tell whether a row of one image is a row of the other, byte for byte."""
+def _have_like_rows(model: Model, source: Tensor, output: Tensor, axis: int) -> bool:
+    """Tell whether both are rows along the axis, one after another, that mean the same byte for byte."""
     forms = []
     for tensor in source, output:
-        if not tensor.in_head or len(tensor.shape) != 4 or tensor.shape[0] != 1:
+        if not tensor.in_head or not 0 < axis < len(tensor.shape) - 1 or set(tensor.shape[:axis]) != {1}:
             return False
         given = model.flat.subgraphs[0].tensors[tensor.index].quantization
         quantisation = (
             [np.ravel(given.scale).tolist(), np.ravel(given.zeroPoint).tolist()] if tensor.scales else []
         )
-        forms.append((tensor.type, tensor.shape[2:], quantisation))
+        forms.append((tensor.type, tensor.shape[axis + 1 :], quantisation))
     return forms[0] == forms[1] and output.type in COPIED_TYPES
 
 
-def _first_row(model: Model, operator: Operator) -> int | None:
-    """Return the row at which a GATHER or SLICE starts, if it takes consecutive whole rows."""
-    output, options = operator.outputs[0], operator.flat.builtinOptions
+def _rows_taken(model: Model, operator: Operator) -> tuple[int, int, int] | None:
+    """Return the axis and the range of a GATHER or STRIDED_SLICE, if it takes consecutive whole rows."""
+    options = operator.flat.builtinOptions
     match operator.kind, [integers(model, tensor) for tensor in operator.inputs[1:]]:
         case "GATHER", [[int(first), *_] as rows] if isinstance(options, schema.GatherOptionsT):
-            is_range = rows == list(range(first, first + output.shape[1]))
-            return first if is_range and first >= 0 and (options.axis, options.batchDims) == (1, 0) else None
-        case "SLICE", [[0, int(first), 0, 0], [-1, int(count), -1, -1]]:
-            return first if count == output.shape[1] and first >= 0 else None
+            if rows == list(range(first, first + len(rows))) and not options.batchDims:
+                return options.axis, first, first + len(rows)
+        case "STRIDED_SLICE", [list(begin), list(end), list(strides)] if options is not None:
+            rank = len(operator.outputs[0].shape)
+            for axis in range(rank if len(begin) == len(end) == rank and strides == [1] * rank else 0):
+                if vars(options) == vars(whole_but_for(axis, rank)):
+                    return axis, begin[axis], end[axis]
     return None
+
+
+def whole_but_for(axis: int, rank: int) -> Flat:
+    """Return the options with which a STRIDED_SLICE takes all of every other axis."""
+    others = 2**rank - 1 - 2**axis
+    return schema.StridedSliceOptionsT(beginMask=others, endMask=others)

@@ -29,9 +29,12 @@ class RandomCnn(ModelBuilder):
         kind = kind or self.pick("CONV_2D", "CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D")
         taps = self.pick((1, 1), (1, 1), (3, 3), (3, 3), (2, 2), (5, 3), (4, 1), (1, 3))
         strides = (1, 1) if keep_size or height < 8 else self.pick((1, 1), (1, 1), (2, 2), (2, 1), (3, 2))
+        if height == 1:
+            taps = self.pick((1, 1), (1, 2), (1, 3), (1, 8), (3, 3))
+            strides = (1, 1 if keep_size or width < 8 else self.pick(1, 1, 2, 3))
         dilation = 1 if "POOL" in kind or strides != (1, 1) else self.pick(1, 1, 2)
         extents = [(each - 1) * dilation + 1 for each in taps]
-        fits = not keep_size and height > extents[0] + 3 and width > extents[1]
+        fits = not keep_size and (height > extents[0] + 3 or height == taps[0] == 1) and width > extents[1]
         padding = self.pick(SAME, VALID) if fits else SAME
         lengths = [n if padding == SAME else n - e + 1 for n, e in zip((height, width), extents, strict=True)]
         size = [-(-length // stride) for length, stride in zip(lengths, strides, strict=True)]
@@ -63,6 +66,7 @@ class RandomCnn(ModelBuilder):
 
     def pad(self, source):
         pads = np.array([[0, 0], *self.random.integers(0, 4, (2, 2)), [0, 0]])
+        pads[1] *= self.shape(source)[1] > 1
         shape = (self.shape(source) + pads.sum(axis=1)).tolist()
         return self.apply("PAD", [source, self.constant(pads)], schema.PadOptionsT(), shape)
 
@@ -88,18 +92,50 @@ class RandomCnn(ModelBuilder):
         return self.apply("CONCATENATION", [source, source], schema.ConcatenationOptionsT(axis=axis), shape)
 
     def reshape(self, source):
-        """This cannot be split, so it ends a run."""
-        return self.apply("RESHAPE", [source, self.constant(self.shape(source))])
+        """This goes through three dimensions, as Keras's layers for one dimension do."""
+        _, height, width, depth = shape = self.shape(source)
+        flat = (1, height * width, depth) if height == 1 else (1, height, width * depth)
+        inner = self.relu(self.apply("RESHAPE", [source, self.constant(flat)], shape=flat))
+        if height == 1:
+            return self.apply("EXPAND_DIMS", [inner, self.constant(1)], shape=shape)
+        return self.apply("RESHAPE", [inner, self.constant(shape)], shape=shape)
+
+    def resize(self, source):
+        """A scale of 3 or aligned corners cannot be split, and end a run."""
+        _, height, width, depth = self.shape(source)
+        size = height * (self.pick(2, 2, 4, 3) if 1 < height < 40 else 1), self.pick(width, width + 3)
+        corners, centres = self.pick((False, False), (False, True), (False, True), (True, False))
+        options = {"alignCorners": corners, "halfPixelCenters": centres}
+        kinds = [("RESIZE_NEAREST_NEIGHBOR", schema.ResizeNearestNeighborOptionsT(**options))]
+        if self.dtype(source) != "int16":
+            kinds.append(("RESIZE_BILINEAR", schema.ResizeBilinearOptionsT(**options)))
+        kind, chosen = self.pick(*kinds)
+        return self.apply(kind, [source, self.constant(size)], chosen, (1, *size, depth))
+
+    def channels(self, source):
+        """This takes the later channels. Where it also turns the image over, it ends a run."""
+        shape = self.shape(source)
+        begin, taken = [0, 0, 0, shape[3] // 2], [*shape[:3], shape[3] - shape[3] // 2]
+        if self.pick(True, False):
+            return self.apply(
+                "SLICE", [source, *map(self.constant, (begin, taken))], schema.SliceOptionsT(), taken
+            )
+        step, mask = self.pick((1, 0), (1, 2), (-1, 2))
+        bounds = map(self.constant, (begin, shape, [1, step, 1, 1]))
+        return self.apply("STRIDED_SLICE", [source, *bounds], schema.StridedSliceOptionsT(mask, mask), taken)
 
 
 def random_cnn(seed, dtype):
+    """Every fifth has images of one row, as for audio."""
     cnn = RandomCnn(seed)
-    tensor = cnn.input(
-        (1, int(cnn.random.integers(9, 34)), cnn.pick(5, 7, 8, 12), cnn.pick(1, 3, 4, 8)), dtype
-    )
+    length = int(cnn.random.integers(9, 34))
+    size = (1, 2 * length) if seed % 5 == 4 else (length, cnn.pick(5, 7, 8, 12))
+    tensor = cnn.input((1, *size, cnn.pick(1, 3, 4, 8)), dtype)
     blocks = [cnn.window] * 5 + [cnn.residual, cnn.residual, cnn.branches, cnn.pad, cnn.relu, cnn.broadcast]
     for _ in range(cnn.random.integers(2, 6)):
-        tensor = cnn.pick(*blocks, cnn.gate, cnn.twice, cnn.reshape)(tensor)
+        tensor = cnn.pick(*blocks, cnn.gate, cnn.twice, cnn.reshape, cnn.resize, cnn.resize, cnn.channels)(
+            tensor
+        )
         if cnn.random.random() < 0.15:
             cnn.output(tensor)
     cnn.output(cnn.window(tensor, "CONV_2D"))

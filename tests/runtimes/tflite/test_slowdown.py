@@ -21,6 +21,7 @@ from memplan.runtimes.tflite.kernels.instructions import (
     model_instructions,
 )
 from memplan.runtimes.tflite.loading import open_with_builds
+from memplan.runtimes.tflite.rewrites.split import split
 from tests.cli.running import run
 from tests.runtimes.tflite.test_stripes import litert_outputs
 
@@ -164,6 +165,67 @@ def test_every_one_of_many_alike_blocks_is_considered():
     builder.output(narrow)
     plain = tflite.plan_model(builder.finish(), **M4)
     assert plain.search.estimate(0.1) < 0.6 * plain.arena
+
+
+def enlarging(kind, options):
+    """As in a U-Net's decoder, the largest tensor comes out of a resize."""
+    builder = ModelBuilder()
+    small = builder.convolution(builder.input((1, 16, 16, 4), "int8"), 32)
+    large = builder.apply(kind, [small, builder.constant([64, 64])], options, (1, 64, 64, 32))
+    builder.output(builder.convolution(large, 4, taps=3, stride=2))
+    return builder.finish()
+
+
+def one_dimensional():
+    """Keras wraps each layer for one dimension in changes of shape."""
+    builder = ModelBuilder()
+    source = builder.apply(
+        "EXPAND_DIMS", [builder.input((1, 2048, 1), "int8"), builder.constant(1)], shape=(1, 1, 2048, 1)
+    )
+    weights, options = builder.weights((32, 1, 5, 1), "int8", 5), schema.Conv2DOptionsT(strideW=1, strideH=1)
+    wide = builder.apply("CONV_2D", [source, *weights], options, (1, 1, 2048, 32))
+    for shape in (1, 2048, 32), (1, 2048, 1, 32):
+        wide = builder.apply("RESHAPE", [wide, builder.constant(shape)], shape=shape)
+    pool = schema.Pool2DOptionsT(schema.Padding.VALID, 1, 8, filterWidth=1, filterHeight=8)
+    builder.output(builder.apply("MAX_POOL_2D", [wide], pool, (1, 256, 1, 32)))
+    return builder.finish()
+
+
+def with_half_of_the_channels(builder, wide):
+    bounds = map(builder.constant, ([0, 0, 0, 16], [1, 32, 32, 32], [1] * 4))
+    return builder.apply("STRIDED_SLICE", [wide, *bounds], schema.StridedSliceOptionsT(), (1, 32, 32, 16))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        enlarging("RESIZE_NEAREST_NEIGHBOR", schema.ResizeNearestNeighborOptionsT(halfPixelCenters=True)),
+        enlarging("RESIZE_BILINEAR", schema.ResizeBilinearOptionsT(halfPixelCenters=True)),
+        enlarging("RESIZE_BILINEAR", schema.ResizeBilinearOptionsT()),
+        one_dimensional(),
+        bottleneck(middle=with_half_of_the_channels),
+    ],
+    ids=["nearest", "bilinear with centres", "bilinear", "one dimension", "channels"],
+)
+def test_a_run_goes_through_resizes_reshapes_and_slices(data):
+    result = tflite.plan_model(data, slowdown=0.2, **M4)
+    assert result.head < max(tensor.size for tensor in parse_model(data).tensors) * 0.7
+    assert litert_outputs(result.data) == litert_outputs(data)
+    assert tflite.verify_model(data, result.data).tensors_vary
+
+
+def test_a_resize_with_aligned_corners_stays_whole():
+    data = enlarging("RESIZE_BILINEAR", schema.ResizeBilinearOptionsT(alignCorners=True))
+    assert all(1 not in run.operators for run in tflite.plan_model(data, slowdown=0.2, **M4).changes.runs)
+
+
+def test_the_rows_that_two_stripes_both_pad_are_counted():
+    search = tflite.plan_model(bottleneck("int16"), **M4).search
+    profile, given = search.variant.profile, search.variant.model
+    for choice in search.choices[:20]:
+        written = split(given, search.layers, choice.runs())
+        actual = model_instructions(written, profile) / model_instructions(given, profile) - 1
+        assert choice.slowdown == pytest.approx(actual, abs=0.01)
 
 
 def test_an_operator_that_cannot_be_split_ends_a_run():

@@ -12,7 +12,7 @@ from memplan.runtimes.tflite.file.model import Model, Operator, Tensor
 from memplan.runtimes.tflite.file.shapes import Shape
 
 # These are the versions in which LiteRT's operators gained each type. The first has floats.
-_VERSIONS = {("SLICE", "int16"): 4, ("CONCATENATION", "int16"): 3, ("PAD", "int16"): 3}
+_VERSIONS = {("CONCATENATION", "int16"): 3, ("PAD", "int16"): 3}
 _INT8_VERSION = 2
 
 

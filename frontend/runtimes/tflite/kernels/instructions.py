@@ -78,6 +78,8 @@ def sizes(operator: Operator) -> Sizes:
     source, output, filters = operator.given_inputs[0], operator.outputs[0], operator.weights
     pixels = output.elements // max(1, *output.shape[-1:], 1)
     rows = output.shape[1] if len(output.shape) == 4 else 1
+    if operator.kind == "GATHER" and filters:
+        rows = filters.elements
     taps, depth = 0, 1.0
     if axes := window_axes(operator, source, output):
         taps = axes[0].taps * axes[1].taps
@@ -87,7 +89,7 @@ def sizes(operator: Operator) -> Sizes:
     elif operator.kind == "FULLY_CONNECTED" and filters and filters.shape:
         taps, depth = 1, filters.shape[-1]
     gathered = pixels * taps * source.shape[-1] if taps and source.shape else source.elements
-    is_gather = operator.kind in ("GATHER", "SLICE")  # These read only what they write.
+    is_gather = operator.kind in ("GATHER", "SLICE", "STRIDED_SLICE")  # These read only what they write.
     return Sizes(
         1,
         rows,

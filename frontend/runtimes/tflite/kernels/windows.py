@@ -16,6 +16,10 @@ class Axis(NamedTuple):
     taps: int = 1
     dilation: int = 1
 
+    @property
+    def extent(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
     def first_input(self, position: int) -> int:
         """Return where the window of an output `position` starts, leaving out the padding."""
         return max(0, position * self.stride - self.padding)

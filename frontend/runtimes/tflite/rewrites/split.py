@@ -10,7 +10,7 @@ from memplan.runtimes.splitting.steps import Compute, Join, Part, Slice, steps_o
 from memplan.runtimes.tflite.file.editor import ModelEditor
 from memplan.runtimes.tflite.file.model import Model, Operator, Tensor
 from memplan.runtimes.tflite.rewrites.layers import Layers
-from memplan.runtimes.tflite.rewrites.operators import joining, padding, slicing, with_rows
+from memplan.runtimes.tflite.rewrites.operators import joining, padding, row_axis, slicing, with_rows
 from memplan.runtimes.tflite.self_copies import integers
 
 
@@ -33,15 +33,20 @@ class _Writer:
 
     def write(self, run: Run) -> None:
         for step in steps_of(self._layers.graph, run):
-            output = self._tensor(step.output)
+            output, axis = self._tensor(step.output), self._axis(step.output)
             match step:
                 case Slice(source, part):
-                    operator = slicing(self.editor, self._tensor(source), part.first - source.first, output)
+                    operator = slicing(
+                        self.editor, self._tensor(source), axis, part.first - source.first, output
+                    )
                 case Join(sources):
-                    operator = joining(self.editor, list(map(self._tensor, sources)), output)
+                    operator = joining(self.editor, list(map(self._tensor, sources)), axis, output)
                 case Compute():
                     operator = self._computing(step, output)
             self.operators.append(operator)
+
+    def _axis(self, part: Part) -> int:
+        return row_axis(self._model.subgraphs[0].tensors[part.tensor])
 
     def _tensor(self, part: Part) -> Tensor:
         if part not in self._tensors:
@@ -56,13 +61,24 @@ class _Writer:
     def _computing(self, step: Compute, output: Tensor) -> Operator:
         """Return the layer's operator for one stripe. It shares its weights with the other stripes."""
         operator, columns, _ = self._layers.recipes[step.call.form]
+        axis = self._axis(step.output)
         parts = {part.tensor: self._tensor(part) for part in step.sources}
         inputs = [tensor and parts.get(tensor.index, tensor) for tensor in operator.inputs]
         if columns and (any(columns) or any(step.padding)):
-            self.operators.append(padding(self.editor, self._tensor(step.sources[0]), step.padding, columns))
+            self.operators.append(
+                padding(self.editor, self._tensor(step.sources[0]), axis, step.padding, columns)
+            )
             inputs[0] = self.operators[-1].outputs[0]
-        elif operator.kind in ("PAD", "PADV2"):
-            pads = np.reshape(integers(self._model, operator.weights) or [], (4, 2))
-            pads[1] = step.padding
-            inputs[1] = self.editor.constant(pads)
+        # These constants name the whole tensor's rows. A length of -1 lets LiteRT still resize the batch.
+        match operator.kind:
+            case "PAD" | "PADV2":
+                pads = np.reshape(integers(self._model, operator.weights) or [], (-1, 2))
+                pads[axis] = step.padding
+                inputs[1] = self.editor.constant(pads)
+            case "RESIZE_NEAREST_NEIGHBOR" | "RESIZE_BILINEAR":
+                inputs[1] = self.editor.constant(output.shape[1:3])
+            case "RESHAPE":
+                inputs[1:] = [self.editor.constant((-1, *output.shape[1:]))]
+            case "SLICE":
+                inputs[2] = self.editor.constant((-1, *output.shape[1:]))
         return replace(operator, inputs=tuple(inputs), outputs=(output,))
