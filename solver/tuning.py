@@ -104,6 +104,9 @@ class Tuning:
     repairs: int = 8  # By then the margin costs more than the greedy choice does.
     margin_step: float = 0.025  # A margin that grows faster would spill more than it needs to.
     rent: float = 0.1  # This breaks ties between choices, and more would spill bytes for nothing.
+    windows_share: float = 0.8  # Swaps seldom add to what the windows find.
+    window_buffers: int = 70  # CP-SAT seldom finishes a wider window.
+    window_work: int = 60_000_000  # A window that takes longer is better left for another.
     peak_choice_share: float = 0.5  # The other half packs the choice with the least peak.
 
     # Keeping buffers at their hints, or where an earlier plan had them.

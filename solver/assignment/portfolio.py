@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from memplan.heuristics.arrays import NONE, Bools, Ints
-from memplan.heuristics.intervals import span_totals
 from memplan.solver.assignment import local_search
 from memplan.solver.assignment.banks import fill_banks
 from memplan.solver.assignment.bounds import sharpen_peak_bound
@@ -21,16 +20,15 @@ from memplan.solver.assignment.greedy import (
     keep_placed,
 )
 from memplan.solver.assignment.incumbent import Incumbent
+from memplan.solver.assignment.loads import choose_in_a_window, contested_buffers, is_worth_stating
 from memplan.solver.assignment.packing import cannot_fit, pack_pools, peak_bound, pool_states
 from memplan.solver.budget import Budget
 from memplan.solver.model.errors import Refused
 from memplan.solver.placement import portfolio as placement
 from memplan.solver.placement.portfolio import Portfolio
 from memplan.solver.placement.state import PoolState
-from memplan.solver.reduction.bounds import section_loads
 from memplan.solver.reduction.instance import Instance
 from memplan.solver.reduction.pool import Reduction
-from memplan.solver.tuning import Tuning
 
 if TYPE_CHECKING:
     from memplan.solver.cpsat.models import ObjectiveName
@@ -136,8 +134,9 @@ def _choose_by_load(best: Incumbent, budget: Budget) -> None:
     """Lets CP-SAT choose under load limits alone, and packs. After a miss, it leaves more room."""
     instance, tuning = best.instance, best.context.tuning
     everything = instance.reductions(instance.candidates.T)
-    contested = instance.reductions((instance.candidates & _is_contested(instance, everything)[:, None]).T)
-    if not _is_worth_stating(contested, tuning, budget):
+    is_contested = contested_buffers(instance, everything)
+    contested = instance.reductions((instance.candidates & is_contested[:, None]).T)
+    if not is_worth_stating(contested, tuning, budget):
         return
     ask = partial(_ask_cpsat, best, contested, with_offsets=False)
     if not best.fits and (choice := ask("overflow", budget.portion(tuning.fitting_choice_share))) is not None:
@@ -153,13 +152,14 @@ def _choose_by_load(best: Incumbent, budget: Budget) -> None:
         if choice is None:
             break
         miss = _pack_and_repair(best, choice, budget.portion(tuning.choice_packing_share))
-        if miss:
-            margin = 0 if margin is None else margin + min(miss / 2, tuning.margin_step)
-        elif margin is not None:
+        if not miss:
             break
+        margin = 0 if margin is None else margin + min(miss / 2, tuning.margin_step)
+    if may_swap and margin is None and is_contested.sum() > tuning.window_buffers:
+        _choose_by_windows(best, is_contested, budget.portion(tuning.windows_share))
     if may_swap and best.fits and not (best.has_least_cost or best.is_settled or budget.is_spent):
         fill_pools(best, partial(_swap_in, best, budget), "search")
-    if best.has_least_cost and _is_worth_stating(everything, tuning, budget):
+    if best.has_least_cost and is_worth_stating(everything, tuning, budget):
         choice = _ask_cpsat(
             best, everything, "peak", budget.portion(tuning.peak_choice_share), with_offsets=False
         )
@@ -167,22 +167,13 @@ def _choose_by_load(best: Incumbent, budget: Budget) -> None:
             _pack(best, choice, placement.auto, budget, minimize=True)
 
 
-def _is_contested(instance: Instance, reductions: Sequence[Reduction]) -> Bools:
-    """Marks the buffers that are live when a pool could be overloaded. The others need no choosing."""
-    contested = np.zeros(len(instance.problem), bool)
-    for reduction in reductions:
-        packing = reduction.packing
-        is_overloaded = section_loads(reduction) > packing.room_below(reduction.capacity)
-        contested[reduction.rows] |= span_totals(packing.first, packing.stop, is_overloaded) > 0
-    return contested
-
-
-def _is_worth_stating(reductions: Sequence[Reduction], tuning: Tuning, budget: Budget) -> bool:
-    """Tells whether the model of loads is small enough. It has a term for each box in each section."""
-    shapes = [reduction.packing.shapes for reduction in reductions]
-    boxes = sum(len(each.first) for each in shapes)
-    terms = sum(int((each.stop - each.first).sum()) for each in shapes)
-    return boxes <= tuning.load_model_boxes and budget.affords(terms * tuning.work_per_load_term)
+def _choose_by_windows(best: Incumbent, is_contested: Bools, budget: Budget) -> None:
+    """Looks for a cheaper choice in one window of time after another, and packs it from the best plan."""
+    most = best.context.tuning.window_work
+    while best.plan and best.fits and not (best.is_settled or best.has_least_cost or budget.is_spent):
+        if (choice := choose_in_a_window(best, is_contested, budget.portion(most=most))) is not None:
+            hints = np.where(choice == best.plan.pool_index, best.plan.offsets, NONE)
+            _pack(best, choice, placement.auto, budget.portion(most=most), hints=hints)
 
 
 def _pack_and_repair(best: Incumbent, pool_index: Ints, budget: Budget) -> float:

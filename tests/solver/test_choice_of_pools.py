@@ -1,13 +1,15 @@
-from itertools import pairwise
+from itertools import combinations, pairwise
 from random import Random
 
 import pytest
 
 import memplan as mp
+from memplan.solver import solve
 from memplan.solver.assignment import portfolio
 from memplan.solver.cpsat.models import Question, improve_plan
 from memplan.solver.reduction.instance import Instance
 from memplan.solver.solve import new_context
+from memplan.solver.tuning import Tuning
 
 
 @pytest.mark.parametrize("longest", range(3))
@@ -45,3 +47,25 @@ def test_unlike_banks_are_filled_to_the_brim_as_one_pool(monkeypatch, seed):
     problem = mp.Problem(buffers, pools)
     assert mp.solve(problem, "greedy", effort=0.01).cost > 0
     assert mp.solve(problem, effort=0.05).cost == 0
+
+
+def test_windows_of_time_find_the_best_choice_and_claim_no_bound(monkeypatch):
+    """Each step is a knapsack of its own. The other searches are off, so only the windows can solve them."""
+    monkeypatch.setattr(solve, "TUNING", Tuning(window_buffers=12))
+    monkeypatch.setattr(portfolio, "_lower_cost", lambda *_: None)
+    monkeypatch.setattr(portfolio, "_ask_cpsat", lambda *_, **__: None)
+    monkeypatch.setattr(portfolio, "_swap_in", lambda _, __, *pool: portfolio.keep_densest(*pool))
+    random = Random(0)
+    steps = [[random.randint(200, 450) for _ in range(6)] for _ in range(5)]
+    buffers = [
+        mp.Buffer(f"b{step}_{index}", size, step, step + 1)
+        for step, sizes in enumerate(steps)
+        for index, size in enumerate(sizes)
+    ]
+    least = sum(
+        min(sum(out) for n in range(7) for out in combinations(sizes, n) if sum(sizes) - sum(out) <= 1000)
+        for sizes in steps
+    )
+    problem = mp.Problem(buffers, [mp.Pool("sram", 1000), mp.Pool("dram")])
+    plan, greedy = mp.solve(problem, effort=0.03), mp.solve(problem, "greedy", effort=0.03)
+    assert plan.cost_bound == greedy.cost_bound < plan.cost == least < greedy.cost
