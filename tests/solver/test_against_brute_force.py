@@ -6,6 +6,7 @@ import memplan as mp
 from memplan.solver.model.errors import Refused
 from memplan.solver.placement import stages
 from memplan.solver.solve import method_names
+from memplan.solver.verifier import sweep
 from tests.solver.oracle import Oracle
 from tests.solver.random_problems import build, mixed, placed, tight
 
@@ -82,9 +83,10 @@ def test_every_method_is_right_under_every_rule_at_once(first_seed):
         check_heuristic(spec, oracle, optimum, "greedy")
 
 
-def test_the_verifier_accepts_just_the_valid_plans():
+def test_the_verifier_accepts_just_the_valid_plans(monkeypatch):
     verdicts = {"valid": 0}
     for seed in range(1500):
+        monkeypatch.setattr(sweep, "_BIRTHS_PER_PIECE", 1 + seed % 4)
         random = Random(seed)
         spec = mixed(random, most=4)
         oracle, problem = Oracle(spec), build(spec)
