@@ -112,6 +112,20 @@ class RandomCnn(ModelBuilder):
         kind, chosen = self.pick(*kinds)
         return self.apply(kind, [source, self.constant(size)], chosen, (1, *size, depth))
 
+    def transposed(self, source):
+        """A filter that is higher than its stride ends a run."""
+        _, height, width, depth = self.shape(source)
+        stride, across = self.pick(2, 2, 3) if height < 40 else 1, self.pick(1, 2)
+        taps, channels = (self.pick(stride, stride, stride + 1), self.pick(2, 3)), self.pick(3, 8, 20)
+        shape = (1, height * stride, width * across, channels)
+        filters, bias = self.weights((channels, *taps, depth), self.dtype(source), taps[0] * taps[1] * depth)
+        output, options = (
+            self.tensor(shape, self.dtype(source)),
+            schema.TransposeConvOptionsT(SAME, across, stride),
+        )
+        self.operator("TRANSPOSE_CONV", [self.constant(shape), filters, source, bias], [output], options)
+        return output
+
     def channels(self, source):
         """This takes the later channels. Where it also turns the image over, it ends a run."""
         shape = self.shape(source)
@@ -133,9 +147,9 @@ def random_cnn(seed, dtype):
     tensor = cnn.input((1, *size, cnn.pick(1, 3, 4, 8)), dtype)
     blocks = [cnn.window] * 5 + [cnn.residual, cnn.residual, cnn.branches, cnn.pad, cnn.relu, cnn.broadcast]
     for _ in range(cnn.random.integers(2, 6)):
-        tensor = cnn.pick(*blocks, cnn.gate, cnn.twice, cnn.reshape, cnn.resize, cnn.resize, cnn.channels)(
-            tensor
-        )
+        tensor = cnn.pick(
+            *blocks, cnn.gate, cnn.twice, cnn.reshape, cnn.resize, cnn.transposed, cnn.channels
+        )(tensor)
         if cnn.random.random() < 0.15:
             cnn.output(tensor)
     cnn.output(cnn.window(tensor, "CONV_2D"))

@@ -176,6 +176,16 @@ def enlarging(kind, options):
     return builder.finish()
 
 
+def transposed():
+    builder = ModelBuilder()
+    small, shape = builder.input((1, 24, 24, 4), "int8"), (1, 48, 48, 32)
+    (filters, bias), large = builder.weights((32, 2, 2, 4), "int8", 16), builder.tensor(shape, "int8")
+    options = schema.TransposeConvOptionsT(strideW=2, strideH=2)
+    builder.operator("TRANSPOSE_CONV", [builder.constant(shape), filters, small, bias], [large], options)
+    builder.output(builder.convolution(large, 4, taps=3, stride=2))
+    return builder.finish()
+
+
 def one_dimensional():
     """Keras wraps each layer for one dimension in changes of shape."""
     builder = ModelBuilder()
@@ -202,10 +212,11 @@ def with_half_of_the_channels(builder, wide):
         enlarging("RESIZE_NEAREST_NEIGHBOR", schema.ResizeNearestNeighborOptionsT(halfPixelCenters=True)),
         enlarging("RESIZE_BILINEAR", schema.ResizeBilinearOptionsT(halfPixelCenters=True)),
         enlarging("RESIZE_BILINEAR", schema.ResizeBilinearOptionsT()),
+        transposed(),
         one_dimensional(),
         bottleneck(middle=with_half_of_the_channels),
     ],
-    ids=["nearest", "bilinear with centres", "bilinear", "one dimension", "channels"],
+    ids=["nearest", "bilinear with centres", "bilinear", "transposed", "one dimension", "channels"],
 )
 def test_a_run_goes_through_resizes_reshapes_and_slices(data):
     result = tflite.plan_model(data, slowdown=0.2, **M4)
@@ -217,6 +228,12 @@ def test_a_run_goes_through_resizes_reshapes_and_slices(data):
 def test_a_resize_with_aligned_corners_stays_whole():
     data = enlarging("RESIZE_BILINEAR", schema.ResizeBilinearOptionsT(alignCorners=True))
     assert all(1 not in run.operators for run in tflite.plan_model(data, slowdown=0.2, **M4).changes.runs)
+
+
+def test_changes_of_shape_do_not_dilute_the_slowdown():
+    with open_with_builds(one_dimensional(), None, "cortex-m55") as (model, builds):
+        reshapes = sum(instructions(op, builds[0].profile) for op in model.operators if op.kind == "RESHAPE")
+        assert reshapes < 0.05 * model_instructions(model, builds[0].profile)
 
 
 def test_the_rows_that_two_stripes_both_pad_are_counted():

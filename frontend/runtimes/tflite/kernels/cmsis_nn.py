@@ -189,7 +189,7 @@ class CmsisNn(Library):
         _, weights, source, *_ = operator.given_inputs
         output_channels, height, width, channels = weights.shape
         stride_h, stride_w = option(operator, "stride_h"), option(operator, "stride_w")
-        if _runs_reversed(operator):
+        if runs_reversed(operator):
             return [self._window_copies(height * width * channels), weights.elements]
         # CMSIS-NN does compare the filter's width with the vertical stride.
         columns = (source.shape[2] - 1) * stride_w + max(width, stride_h)
@@ -241,7 +241,7 @@ def _padded_edges(shape: Convolution) -> int | None:
     return shape.channels * (columns.taps + max(columns.padding, (right if odd else columns.padding) - 1))
 
 
-def _runs_reversed(transposed: Operator) -> bool:
+def runs_reversed(transposed: Operator) -> bool:
     """Tell whether a TRANSPOSE_CONV runs as an ordinary convolution, with its filter reversed."""
     stride = max(option(transposed, "stride_h"), option(transposed, "stride_w"))
     return stride <= 2 and transposed.given_inputs[1].shape[3] > 16
@@ -251,7 +251,7 @@ def _skips_a_row(transposed: Operator) -> bool:
     _, weights, source, *_ = transposed.given_inputs
     stride, padding = option(transposed, "stride_h"), option(transposed, "padding")
     rows = axis(transposed.outputs[0].shape[1], source.shape[1], weights.shape[1], stride, 1, padding)
-    return rows is not None and rows.padding % stride != 0 and not _runs_reversed(transposed)
+    return rows is not None and rows.padding % stride != 0 and not runs_reversed(transposed)
 
 
 def _data_type(operator: Operator) -> str | None:

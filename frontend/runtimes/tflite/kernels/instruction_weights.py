@@ -1,7 +1,7 @@
 """Holds the instructions that each kernel takes for each of the `Sizes` in instructions.py.
 
-They were fitted to 8 to 14 random operators for each kernel, and to 90 for the 1x1 convolutions without
-Helium. No call is taken to cost less than 500.
+They were fitted to 8 to 40 random operators for each kernel, and to 90 for the 1x1 convolutions without
+Helium. Some elementwise kernels were counted once. No call is taken to cost less than 500.
 """
 
 WEIGHTS: dict[str, dict[str, tuple[float, ...]]] = {
@@ -28,6 +28,8 @@ WEIGHTS: dict[str, dict[str, tuple[float, ...]]] = {
         "MUL int8": (852, 0, 0, 0, 35.9, 0, 0, 0),
         "PAD int16": (500, 0, 14.8, 0, 37.5, 0, 0, 0),
         "PAD int8": (504, 88.4, 0.31, 0, 0.55, 0, 0, 0),
+        "TRANSPOSE_CONV int8": (500, 105, 0, 11.8, 56.5, 2.6, 0, 2.93),
+        "TRANSPOSE_CONV int8 reversed": (500, 223, 215, 13.8, 45.3, 6.51, 2.62, 1.68),
     },
     "helium": {
         "ADD int16": (707, 18.9, 0, 0, 10.2, 0, 0, 0),
@@ -37,6 +39,7 @@ WEIGHTS: dict[str, dict[str, tuple[float, ...]]] = {
         "CONV_2D int16": (500, 0, 146, 15.3, 35.2, 0.26, 3.16, 0),
         "CONV_2D int8": (662, 0, 112, 21.3, 15, 0.17, 0, 0),
         "CONV_2D int8 1x1": (500, 0, 15.5, 0, 14.8, 0.16, 0.07, 0),
+        "CONV_2D int8 1xN": (1090, 0, 0, 0.25, 15.9, 0.169, 0, 0.45),
         "CONV_2D int8 dilated 1x1": (1600, 0, 76.4, 0, 15.4, 0.14, 0.7, 0),
         "DEPTHWISE_CONV_2D int16": (500, 0, 25.2, 17.2, 134, 14.8, 0, 0),
         "DEPTHWISE_CONV_2D int8": (841, 0, 92.3, 17.3, 6.44, 1.18, 0, 0),
@@ -51,6 +54,8 @@ WEIGHTS: dict[str, dict[str, tuple[float, ...]]] = {
         "MUL int8": (857, 0, 0, 0, 6.75, 0, 0, 0),
         "PAD int16": (500, 0, 15, 0, 37.5, 0, 0, 0),
         "PAD int8": (500, 24.6, 0.39, 0, 0.17, 0, 0, 0),
+        "TRANSPOSE_CONV int8": (500, 121, 0, 11.6, 33.1, 0.53, 0, 2.73),
+        "TRANSPOSE_CONV int8 reversed": (500, 138, 123, 10.2, 13.8, 0.69, 0.06, 0.71),
     },
     "plain": {
         "ADD int16": (757, 12, 0, 0, 77, 0, 0, 0),
@@ -74,6 +79,8 @@ WEIGHTS: dict[str, dict[str, tuple[float, ...]]] = {
         "MUL int8": (866, 0, 0, 0, 36, 0, 0, 0),
         "PAD int16": (500, 0, 14.8, 0, 37.5, 0, 0, 0),
         "PAD int8": (500, 91, 0.09, 0, 0.57, 0, 0, 0),
+        "TRANSPOSE_CONV int8": (500, 242, 0, 8.38, 56.9, 3.97, 0, 4.43),
+        "TRANSPOSE_CONV int8 reversed": (500, 241, 198, 13.4, 40.8, 10, 5.35, 1.71),
     },
     "reference": {
         "ADD float32": (500, 12, 0.01, 0, 14, 0, 0, 0),
@@ -100,9 +107,10 @@ WEIGHTS: dict[str, dict[str, tuple[float, ...]]] = {
         "FULLY_CONNECTED float32": (500, 0, 525, 0, 22, 4.99, 0.13, 0),
         "FULLY_CONNECTED int16": (500, 0, 573, 0, 70.8, 9, 0, 0),
         "FULLY_CONNECTED int8": (538, 0, 0, 0, 57.8, 7, 0, 0),
-        "GATHER float32": (500, 28.4, 1.31, 0, 2.07, 0, 0, 0),
-        "GATHER int8": (500, 22.9, 0.91, 0, 0.52, 0, 0, 0),
+        "GATHER float32": (500, 31, 1.31, 0, 2.07, 0, 0, 0),
+        "GATHER int8": (500, 31, 0.91, 0, 0.52, 0, 0, 0),
         "HARD_SWISH int8": (500, 0, 0, 0, 98, 0, 0, 0),
+        "LEAKY_RELU int8": (500, 0, 0, 0, 50, 0, 0, 0),
         "LOGISTIC float32": (500, 11.5, 0, 0, 75.8, 0, 0, 0),
         "LOGISTIC int8": (500, 0, 0, 0, 367, 0, 0, 0),
         "MAX_POOL_2D float32": (500, 0, 59.7, 0.03, 49, 21, 0, 0),
@@ -119,8 +127,11 @@ WEIGHTS: dict[str, dict[str, tuple[float, ...]]] = {
         "PRELU float32": (787, 37, 31.5, 0, 61, 0, 0, 0),
         "PRELU int8": (714, 0, 70.9, 0, 50.3, 0, 0, 0),
         "QUANTIZE float32": (500, 0, 0.07, 0, 35.9, 0, 0, 0),
-        "QUANTIZE int8": (500, 0, 0, 0, 46.5, 0, 0, 0),
+        "QUANTIZE": (500, 0, 0, 0, 46.5, 0, 0, 0),
         "RELU float32": (500, 0, 0, 0, 9, 0, 0, 0),
+        "RELU int8": (500, 0, 0, 0, 52, 0, 0, 0),
+        # A change of shape costs a copy at most. Counting more would make the stripes seem cheaper.
+        **dict.fromkeys(("EXPAND_DIMS", "RESHAPE", "SQUEEZE"), (500, 0, 0, 0, 0, 0, 0, 0)),
         "RESIZE_BILINEAR float32": (500, 88.5, 100, 0, 84, 0, 0, 0),
         "RESIZE_BILINEAR int8": (588, 48.3, 87.3, 0, 135, 0, 0, 0),
         "RESIZE_NEAREST_NEIGHBOR float32": (500, 43.3, 77.4, 0, 2.04, 0, 0, 0),
@@ -132,6 +143,12 @@ WEIGHTS: dict[str, dict[str, tuple[float, ...]]] = {
         "STRIDED_SLICE float32": (764, 37, 56.3, 0, 2.01, 0, 0, 0),
         "STRIDED_SLICE int16": (771, 39.3, 56.3, 0, 1, 0, 0, 0),
         "STRIDED_SLICE int8": (731, 38.3, 53.2, 0, 0.47, 0, 0, 0),
-        "other": (600, 0, 0, 0, 50, 0, 0, 0),
+        "SUB int8": (500, 0, 0, 0, 99, 0, 0, 0),
+        "TANH float32": (500, 0, 0, 0, 95, 0, 0, 0),
+        "TANH int8": (500, 0, 0, 0, 373, 0, 0, 0),
+        "TRANSPOSE_CONV float32": (500, 0, 0, 0, 45.6, 21.9, 7.26, 0),
+        "TRANSPOSE_CONV int16": (500, 0, 0, 0, 235, 104, 2.1, 0),
+        # This is the pace of TRANSPOSE or SPLIT. A slower kernel only makes the real slowdown smaller.
+        "other": (600, 0, 0, 0, 8, 0, 0, 0),
     },
 }

@@ -6,8 +6,9 @@ operators on emulated cores, with GCC 12.2 at -O2 and newlib's `memcpy`. docs/be
 
 from typing import NamedTuple
 
+from memplan.runtimes.tflite.file.flatbuffer import schema
 from memplan.runtimes.tflite.file.model import Model, Operator
-from memplan.runtimes.tflite.kernels.cmsis_nn import CmsisNn
+from memplan.runtimes.tflite.kernels.cmsis_nn import CmsisNn, runs_reversed
 from memplan.runtimes.tflite.kernels.instruction_weights import WEIGHTS
 from memplan.runtimes.tflite.kernels.profile import Profile
 from memplan.runtimes.tflite.kernels.windows import Axis, window_axes
@@ -53,12 +54,19 @@ def _weights(operator: Operator, profile: Profile) -> tuple[float, ...]:
         table = WEIGHTS[library.path]
     else:  # A library that was not measured counts as the fastest, beside which copies weigh most.
         table = reference if library is None or library.name == "reference" else WEIGHTS["helium"]
-    return table.get(kernel) or reference.get(kernel) or reference[_OTHER]
+    # A table may leave out the end of a name, where that makes no difference to it.
+    names = [kernel.rsplit(" ", dropped)[0] for dropped in range(3)]
+    return next(
+        (each[name] for each in (table, reference) for name in names if name in each), reference[_OTHER]
+    )
 
 
 def kernel_name(operator: Operator) -> str:
     """Name the operator's kind and type and, for a convolution, the shape that selects its kernel."""
     inputs = operator.given_inputs
+    if _is_transposed(operator):
+        is_reversed = inputs[2].type == "int8" and runs_reversed(operator)
+        return f"TRANSPOSE_CONV {inputs[2].type}{' reversed' * is_reversed}"
     name = f"{operator.kind} {inputs[0].type if inputs else ''}"
     if "CONV_2D" not in operator.kind or not inputs or not operator.outputs or inputs[0].type != "int8":
         return name
@@ -66,7 +74,10 @@ def kernel_name(operator: Operator) -> str:
         return name
     taps, is_dilated = (axes[0].taps, axes[1].taps), max(axis.dilation for axis in axes) > 1
     if operator.kind == "CONV_2D":
-        return name if taps != (1, 1) else f"{name} {'dilated ' if is_dilated else ''}1x1"
+        if taps == (1, 1):
+            return f"{name} {'dilated ' if is_dilated else ''}1x1"
+        is_1xn = axes[0].inputs == taps[0] == 1 and not is_dilated and inputs[0].shape[3] % 4 == 0
+        return f"{name} 1xN" if is_1xn else name
     if is_dilated or inputs[0].shape[3] != operator.outputs[0].shape[3]:
         return f"{name} {'one channel' if inputs[0].shape[3] == 1 else 'generic'}"
     return f"{name} 3x3" if taps == (3, 3) else name
@@ -86,6 +97,9 @@ def sizes(operator: Operator) -> Sizes:
         depth = filters.shape[3] if filters and operator.kind == "CONV_2D" else 1
         if operator.kind != "CONV_2D" or source.type == "float32":  # These kernels skip the padding.
             depth *= _share_inside(axes[0]) * _share_inside(axes[1])
+    elif _is_transposed(operator) and filters:
+        source, taps = operator.given_inputs[2], filters.shape[1] * filters.shape[2]
+        depth = source.elements / max(pixels, 1)  # Each input value meets each tap once.
     elif operator.kind == "FULLY_CONNECTED" and filters and filters.shape:
         taps, depth = 1, filters.shape[-1]
     gathered = pixels * taps * source.shape[-1] if taps and source.shape else source.elements
@@ -100,6 +114,12 @@ def sizes(operator: Operator) -> Sizes:
         0 if is_gather else gathered,
         filters.elements if filters else 0,
     )
+
+
+def _is_transposed(operator: Operator) -> bool:
+    ranks = [len(tensor.shape) for tensor in operator.given_inputs[1:3]]
+    has_options = isinstance(operator.flat.builtinOptions, schema.TransposeConvOptionsT)
+    return operator.kind == "TRANSPOSE_CONV" and ranks == [4, 4] and has_options
 
 
 def _share_inside(axis: Axis) -> float:

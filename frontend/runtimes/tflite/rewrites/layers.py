@@ -127,7 +127,7 @@ class _Describer:
 
     def _scratch_by_rows(self, operator: Operator, window: Window | None) -> list[tuple[int, int]]:
         """Sample an operator's scratch at several heights, for some kernels copy their whole input there."""
-        if not window or operator.kind not in CONVOLUTIONS:
+        if not window or operator.kind not in (*CONVOLUTIONS, "TRANSPOSE_CONV"):
             return [(1, self._scratch(operator))]
         made = height(operator.outputs[0])
         heights = [3**power for power in range(made.bit_length()) if 3**power < made]
@@ -162,11 +162,12 @@ class _Describer:
 def _stripe_of(operator: Operator, window: Window, rows: int) -> Operator:
     """Return a sample of a convolution that writes only so many rows."""
     read = rows * window.stride if window.pads_itself else (rows - 1) * window.stride + window.extent
-    source, output = (
-        replace(tensor, shape=shape_with_rows(tensor, count))
-        for tensor, count in ((operator.given_inputs[0], read), (operator.outputs[0], rows))
-    )
-    return replace(operator, inputs=(source, *operator.inputs[1:]), outputs=(output,))
+
+    def cut(tensor: Tensor, count: int) -> Tensor:
+        return replace(tensor, shape=shape_with_rows(tensor, count)) if tensor.in_head else tensor
+
+    inputs = tuple(tensor and cut(tensor, -(-read // window.scale)) for tensor in operator.inputs)
+    return replace(operator, inputs=inputs, outputs=(cut(operator.outputs[0], rows),))
 
 
 def _numbers(tensors: list[Tensor]) -> tuple[int, ...]:

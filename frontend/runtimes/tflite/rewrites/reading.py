@@ -40,10 +40,12 @@ def reading(model: Model, operator: Operator) -> tuple[list[Tensor], Window] | N
         by_rows = [tensor for tensor in inputs if _spans(tensor, output)]
         are_alike = all(has_rows(model, t) and height(t) == height(output) for t in by_rows)
         return (by_rows, Window(height(output))) if by_rows and are_alike else None
-    if not has_rows(model, inputs[0]) or not all(tensor.is_constant for tensor in inputs[1:]):
+    varying = [tensor for tensor in inputs if not tensor.is_constant]
+    position = 2 if operator.kind == "TRANSPOSE_CONV" else 0
+    if not varying or varying != inputs[position : position + 1] or not has_rows(model, varying[0]):
         return None
-    window = _window(model, operator, inputs[0], output)
-    return (inputs[:1], window) if window else None
+    window = _window(model, operator, varying[0], output)
+    return (varying, window) if window else None
 
 
 def _spans(operand: Tensor, output: Tensor) -> bool:
@@ -58,6 +60,8 @@ def _window(model: Model, operator: Operator, source: Tensor, output: Tensor) ->
         return row_for_row if source.size == output.size else None
     if (len(source.shape), row_axis(source)) != (len(output.shape), row_axis(output)):
         return None
+    if "CONV" in operator.kind and operator.weights and source.type == "float32" != operator.weights.type:
+        return None  # LiteRT quantises the input of such a layer by its range, which a stripe changes.
     match operator.kind:
         case "SLICE" | "STRIDED_SLICE":
             return row_for_row if _slices_within_rows(model, operator, source) else None
@@ -65,6 +69,8 @@ def _window(model: Model, operator: Operator, source: Tensor, output: Tensor) ->
             return _padding_window(integers(model, operator.weights), source, output)
         case "RESIZE_NEAREST_NEIGHBOR" | "RESIZE_BILINEAR":
             return _enlarging_window(model, operator, source, output)
+        case "TRANSPOSE_CONV":
+            return _transposed_window(operator, source, output)
         case "CONV_2D" | "DEPTHWISE_CONV_2D" | "AVERAGE_POOL_2D" | "MAX_POOL_2D":
             return _sliding_window(operator, source, output)
     return None
@@ -105,12 +111,19 @@ def _enlarging_window(model: Model, operator: Operator, source: Tensor, output: 
     return window._replace(extent=window.scale)
 
 
+def _transposed_window(operator: Operator, source: Tensor, output: Tensor) -> Window | None:
+    """Only a filter as high as its stride is split. Each output row then comes from one input row."""
+    filters, scale = operator.weights, getattr(operator.flat.builtinOptions, "strideH", 0)
+    if not filters or len(filters.shape) != 4 or len(source.shape) != 4 or row_axis(source) != 1:
+        return None
+    fits = filters.shape[1] == scale and height(output) == scale * height(source)
+    return Window(height(source), pads_itself=True, scale=scale) if fits else None
+
+
 def _sliding_window(operator: Operator, source: Tensor, output: Tensor) -> Window | None:
     filters, axes = operator.weights, window_axes(operator, source, output)
     if not axes or (row_axis(source) == 2 and axes[0].taps > 1):
         return None
-    if filters and source.type == "float32" != filters.type:
-        return None  # LiteRT quantises the input of such a layer by its range, which a stripe changes.
     is_1xn = axes[0].taps == 1 < axes[1].taps and source.type == "int8" and filters is not None
     has_one_channel = operator.kind == "DEPTHWISE_CONV_2D" and source.shape[3] == 1
     if is_1xn and (axes[1].stride > 1 or has_one_channel):

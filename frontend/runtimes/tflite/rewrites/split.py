@@ -79,6 +79,8 @@ class _Writer:
                 inputs[1] = self.editor.constant(output.shape[1:3])
             case "RESHAPE":
                 inputs[1:] = [self.editor.constant((-1, *output.shape[1:]))]
+            case "TRANSPOSE_CONV":
+                inputs[0] = self.editor.constant(output.shape)
             case "SLICE":
                 inputs[2] = self.editor.constant((-1, *output.shape[1:]))
         return replace(operator, inputs=tuple(inputs), outputs=(output,))
