@@ -20,7 +20,6 @@ from memplan.runtimes.tflite.file.model import ALIGNMENT
 from memplan.runtimes.tflite.file.offline_plan import has_plan, read_needs, read_offsets
 from memplan.runtimes.tflite.host.execution import require_runtime
 from memplan.runtimes.tflite.loading import open_with_builds
-from memplan.runtimes.tflite.rewrites.operators import is_split
 from memplan.solver.model.errors import Infeasible, InvalidInput, InvalidPlan, Undecided
 from memplan.solver.model.units import format_bytes
 
@@ -143,10 +142,7 @@ def check(path: Path, reading: Reading, memory: Memory) -> dict[str, str]:
             rows["Warning"] = "\n".join(warnings)
         if not has_plan(model):
             return {"Plan": "none: TFLite Micro lays the model out itself", **rows}
-        if is_split(model):
-            rows["Arena"] += (
-                "\nthe first figure is for these stripes without their plan, not for the original"
-            )
+        rows["Arena"] += summary.stock_remark(model)
         rows["Without the plan"] = format_bytes(builds[0].layout(model, {}).head)
         if reading.kernels or reading.device:
             return rows | {"Checked for": builds[0].profile.name}

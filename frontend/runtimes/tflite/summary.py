@@ -12,6 +12,7 @@ from memplan.runtimes.tflite.arena.compatibility import Baseline
 from memplan.runtimes.tflite.arena.greedy import left_to_runtime
 from memplan.runtimes.tflite.arena.tail import Arena
 from memplan.runtimes.tflite.checking import Verification
+from memplan.runtimes.tflite.file.model import Model
 from memplan.runtimes.tflite.kernels.profile import load_profile
 from memplan.runtimes.tflite.placement import solve_variant
 from memplan.runtimes.tflite.planning import PlannedModel
@@ -32,6 +33,7 @@ def headline_rows(planned: PlannedModel, capacity: int | None = None) -> dict[st
     if (by_arm := planned.arm_compiler_arena) and by_arm > planned.arena:
         too_large = ", which is more than the capacity" if capacity is not None and by_arm > capacity else ""
         rows["Arena"] += f"\nthat is with GCC; with Arm Compiler 6, {by_arm:,}{too_large}"
+    rows["Arena"] += stock_remark(planned.search.baseline.model)
     if planned.savings:
         rows["Saved by"] = "\n".join(f"{by}: {format_bytes(size)}" for by, size in planned.savings.items())
     rows |= _change_rows(planned, capacity)
@@ -40,6 +42,12 @@ def headline_rows(planned: PlannedModel, capacity: int | None = None) -> dict[st
     if planned.warnings:
         rows["Warning"] = "\n".join(planned.warnings)
     return rows
+
+
+def stock_remark(given: Model) -> str:
+    """Return a further line for the arena, if the model that was given runs in stripes already."""
+    remark = "\nthe first figure is for these stripes without their plan, not for the original model"
+    return remark if is_split(given) else ""
 
 
 def _change_rows(planned: PlannedModel, capacity: int | None) -> dict[str, str]:
