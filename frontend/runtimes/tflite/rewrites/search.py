@@ -6,6 +6,7 @@ Estimates pick a few promising rewrites. Each is then written and packed, and ju
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from memplan.runtimes.splitting.choice import Choice, choices
@@ -56,17 +57,6 @@ def _first_few(candidates: Iterable[Candidate]) -> Iterator[Candidate]:
         operators += candidate.operators
         if count == _MOST_PACKED or operators >= _MOST_OPERATORS_PACKED:
             return
-
-
-def _with_faster_ones_early(among: list[Choice]) -> list[Choice]:
-    """Move the smallest choice at half the first one's slowdown, and then at a quarter, up to the front.
-
-    Choices of about one slowdown are alike, so if one packs badly, they all do.
-    """
-    early = among[:1]
-    for share in 0.5, 0.25:
-        early += [each for each in among if each.slowdown <= share * among[0].slowdown][:1]
-    return [*early, *among]
 
 
 class Search:
@@ -140,8 +130,14 @@ class Search:
         def may_win(choice: Choice) -> bool:
             return self._estimated_arena(choice) < min(limit, best.packer.arena if best else limit)
 
-        allowed = _with_faster_ones_early([c for c in self.choices if c.slowdown <= slowdown * _SHARE_SPENT])
-        for candidate in _first_few(self._written(filter(may_win, allowed), slowdown)):
+        def candidates() -> Iterator[Candidate]:
+            yield from _first_few(self._written(filter(may_win, self.choices), slowdown))
+            # Choices of about one slowdown are alike, so if one packs badly, they all do. Try faster ones.
+            spent = best.slowdown if best else 0
+            for share in (0.5, 0.25) if spent > 0 else ():
+                yield from islice(self._written(filter(may_win, self.choices), share * spent), 1)
+
+        for candidate in candidates():
             if candidate.packer.improve(QUICK_WORK) < (best.packer.arena if best else float("inf")):
                 best = candidate
         return best if best and best.packer.improve(FULL_WORK) < limit else None
@@ -180,14 +176,12 @@ class Search:
     def _written(self, candidates: Iterable[Choice], slowdown: float) -> Iterator[Candidate]:
         """Write the choices in turn, and yield those that are within the slowdown on every device."""
         allowed = promised = slowdown * _SHARE_SPENT
-        seen: dict[object, float] = {}  # By outline: the slowdown of the last choice that was written.
+        seen = set()
         for choice in candidates:
             outline = tuple((option.first, option.stop, option.stripes) for option in choice.options)
-            if choice.slowdown > promised or (
-                outline in seen and 2 * max(choice.slowdown, 0) >= seen[outline]
-            ):
+            if choice.slowdown > promised or outline in seen:
                 continue
-            seen[outline] = choice.slowdown
+            seen.add(outline)
             model = split(self.variant.model, self.layers, choice.runs())
             if (actual := self._slowdown(model)) <= allowed:
                 packer = Packer(replace(self.variant, model=model), self.baseline)
