@@ -120,7 +120,6 @@ def test_the_files_compile_to_the_model_and_register_each_operator_once(compiler
         ({"device": "cortex-m33", "kernels": "cmsis-nn-plain"}, {"plain"}),
         ({"device": "cortex-m55", "kernels": "cmsis-nn-dsp"}, {"dsp"}),
     ],
-    ids=str,
 )
 def test_only_the_planned_build_compiles_and_it_gets_the_printed_arena(compiler, folder, options, accepted):
     flags = [f"--{name}={value}" for name, value in options.items()]
