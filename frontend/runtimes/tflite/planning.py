@@ -226,7 +226,7 @@ def plan_model(
             (variant, offsets, size, _), plan = better.packed, better.plan
             if not rewrite:  # The plan of a model that was split before builds on none of the techniques.
                 savings, is_reordered = {}, False
-                arena = aimed_size(device_arenas(model, builds, {}), baseline)
+                arena = aimed_size(baseline.arenas, baseline)
             savings[better.technique] = arena - size
             arenas = device_arenas(variant.model, builds, offsets)
             needed = "any" if profile == profile.without_aliasing() else profile.name
@@ -258,7 +258,7 @@ def plan_model(
             io_cost=io_cost,
             device=named_device,
             arenas=arenas,
-            stock_arenas=device_arenas(model, builds, {}),
+            stock_arenas=baseline.arenas,
             arm_compiler_arena=arm_compiler_arena(variant.model, builds, offsets or {}),
             warnings=warnings_about(model, builds),
             kept=_output_positions(variant.model, boundary.kept),

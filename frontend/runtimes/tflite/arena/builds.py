@@ -1,6 +1,6 @@
 """Lists the ways in which the firmware may be built. The runtime lays the arena out differently in each."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
@@ -73,11 +73,15 @@ def _check_library(profile: Profile, device: Device) -> None:
 
 def device_arenas(model: Model, builds: Builds, offsets: Offsets) -> Mapping[str, Arena]:
     """Return the arena on each device of the builds, by its name, as GCC compiles the firmware."""
+    return by_device(builds, lambda build: build.arena(model, build.layout(model, offsets).head))
+
+
+def by_device(builds: Builds, arena_of: Callable[[Build], Arena]) -> Mapping[str, Arena]:
+    """Give each device the arena of its build by GCC."""
     arenas: dict[str, Arena] = {}
     for build in builds:
         if build.devices and not build.arm_compiler:
-            arena = build.arena(model, build.layout(model, offsets).head)
-            arenas |= {device.name: arena for device in build.devices}
+            arenas |= dict.fromkeys((device.name for device in build.devices), arena_of(build))
     return arenas
 
 

@@ -6,8 +6,9 @@ from itertools import combinations, product
 from typing import NamedTuple, TypeAlias
 
 from memplan.runtimes.tflite.arena.boundary import Boundary
-from memplan.runtimes.tflite.arena.builds import Build, Builds
+from memplan.runtimes.tflite.arena.builds import Build, Builds, by_device
 from memplan.runtimes.tflite.arena.greedy import Layout, decoded_weights
+from memplan.runtimes.tflite.arena.tail import Arena
 from memplan.runtimes.tflite.file.model import Model
 from memplan.runtimes.tflite.file.offline_plan import Offsets
 from memplan.runtimes.tflite.kernels.profile import Profile
@@ -102,7 +103,7 @@ def kept_apart(problem: Problem, pairs: Iterable[Pair]) -> Problem:
 class _Stock(NamedTuple):
     build: Build
     layout: Layout
-    arena: int
+    arena: Arena
     io: IoRules
 
 
@@ -115,14 +116,15 @@ class Baseline:
 
     def __init__(self, model: Model, builds: Builds, boundary: Boundary | None = None) -> None:
         self.model, self.boundary = model, boundary or Boundary()
-        if decoded_weights(model):
-            builds += tuple(replace(build, decodes_elsewhere=True) for build in builds)
         self.builds, self._stock = builds, []
-        for build in builds:
+        if decoded_weights(model):
+            self.builds += tuple(replace(build, decodes_elsewhere=True) for build in builds)
+        for build in self.builds:
             layout = build.layout(model, {})
             io = IoRules.observe(model, build.profile, layout).with_ties(self.boundary.ties)
-            self._stock.append(_Stock(build, layout, build.arena(model, layout.head).size, io))
+            self._stock.append(_Stock(build, layout, build.arena(model, layout.head), io))
         self.layout, self.own_io = self._stock[0].layout, self._stock[0].io
+        self.arenas = by_device(builds, lambda build: self._stock[builds.index(build)].arena)
         self.heads = [stock.layout.head for stock in self._stock]
         self.io = IoRules.of_all([stock.io for stock in self._stock])
 
@@ -131,9 +133,8 @@ class Baseline:
         layouts = []
         for stock in self._stock:
             layout = stock.build.layout(model, offsets)
-            grows = (
-                layout.head > stock.layout.head or stock.build.arena(model, layout.head).size > stock.arena
-            )
+            grows = layout.head > stock.layout.head
+            grows = grows or stock.build.arena(model, layout.head).size > stock.arena.size
             if grows and not self.boundary:
                 return None
             if not reuse_io and not stock.io.hold_in(IoRules.observe(model, stock.build.profile, layout)):
