@@ -56,7 +56,7 @@ def solve(
     offsets or to a `Plan`. With `minimize=False`, the first plan that fits is returned.
 
     The budget is counted in work, so the same input and options always give the same plan;
-    `effort=1` is about 3 s. `time_limit`, in seconds, replaces it by the clock. A proof ends the
+    `effort=1` is 3 to 6 s. `time_limit`, in seconds, replaces it by the clock. A proof ends the
     search at once.
 
     With a `previous` plan, as few buffers as can be found move from where it had them. For that, the

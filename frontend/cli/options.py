@@ -140,7 +140,7 @@ class Search:
     fit: bool = False
     """Stop at the first plan that fits the capacities."""
     effort: Annotated[float | None, Parameter(metavar="X")] = None
-    """The search budget, counted in work so that the plan is repeatable. 1, the default, is about 3 s."""
+    """The search budget, counted in work so that the plan is repeatable. 1, the default, is 3 to 6 s."""
     time_limit: Annotated[float | None, Parameter(metavar="SECONDS")] = None
     """Budget the search by the clock instead."""
     workers: Annotated[int | None, Parameter(metavar="N", converter=whole)] = None

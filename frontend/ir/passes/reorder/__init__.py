@@ -8,7 +8,7 @@ __all__ = ["reorder"]
 def reorder(program: Program, *, io_in_workspace: bool = False, effort: float = 1) -> Program:
     """Return the program in the best order found, or the program itself if no order is better.
 
-    `effort` scales the search for less traffic; 1 is up to about 3 s. Both searches leave addresses aside,
+    `effort` scales the search for less traffic; 1 is a few seconds. Both searches leave addresses aside,
     so placement decides: solve both orders to be sure, as `ir.plan(program, reorder=True)` does.
     """
     # The searches load networkx and numba, which programs that keep their order do not need.
