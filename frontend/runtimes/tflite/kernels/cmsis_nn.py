@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from memplan.heuristics.intervals import round_up
 from memplan.runtimes.tflite.file.model import Operator, Tensor
 from memplan.runtimes.tflite.kernels.formulas import option
 from memplan.runtimes.tflite.kernels.library import Library
@@ -141,7 +142,7 @@ class CmsisNn(Library):
         shape = Convolution.of(operator)
         window, helium = shape.taps * shape.channels, self.path == "helium"
         if _data_type(operator) == "int16":
-            return 0 if shape.is_depthwise else 8 * _round_up(window, 8) if helium else 4 * window
+            return 0 if shape.is_depthwise else 8 * round_up(window, 8) if helium else 4 * window
         if shape.is_depthwise and operator.given_inputs[1].type == "int4":
             is_optimised = self._kernel(shape) in ("3x3", "optimised") or shape.output_channels == 1
             return (4 * _HELIUM_CHANNELS * shape.taps if helium else 2 * window) if is_optimised else 0
@@ -164,7 +165,7 @@ class CmsisNn(Library):
 
     def _window_copies(self, window: int) -> int:
         """Return the room for two windows of 16-bit values or, on Helium, four of 8-bit values."""
-        return 4 * _round_up(window, 16 if self.path == "helium" else 4)
+        return 4 * round_up(window, 16 if self.path == "helium" else 4)
 
     def _pixel_copies(self, channels: int) -> int:
         return 4 * channels if self.path == "dsp" and self.arm_compiler else 0
@@ -274,10 +275,6 @@ def _has_fixed_weights(operator: Operator) -> bool:
 
 def _cell_state(lstm: Operator) -> Tensor:
     return [tensor for tensor in lstm.given_inputs if tensor.is_variable][1]
-
-
-def _round_up(size: int, multiple: int) -> int:
-    return size + -size % multiple
 
 
 def _nonzero(*sizes: int) -> list[int]:

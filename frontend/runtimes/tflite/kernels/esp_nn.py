@@ -7,6 +7,7 @@ The ESP32-S3's kernels are largely assembly, and have not been run. So no tensor
 from dataclasses import dataclass
 from typing import Literal
 
+from memplan.heuristics.intervals import round_up
 from memplan.runtimes.tflite.file.model import Operator, Tensor
 from memplan.runtimes.tflite.kernels.library import Library
 from memplan.runtimes.tflite.kernels.persistent import WORD, Persistent
@@ -64,14 +65,14 @@ def _convolution_scratch(shape: Convolution) -> int:
     """Return the ESP32-S3's room for copies of the filter and of the padded input, with its margins."""
     rows, columns, channels, filters = shape.rows, shape.columns, shape.channels, shape.output_channels
     if shape.taps == 1 and rows.stride == columns.stride == 1:
-        pixels, padded = rows.inputs * columns.inputs, _round_up(channels, 8)
+        pixels, padded = rows.inputs * columns.inputs, round_up(channels, 8)
         copied_pixels = pixels if padded > channels else 0
         transposed_pixels = 16 if pixels >= 8 else 0
         return padded * (filters + copied_pixels + transposed_pixels) + 64
     filter_row, window = columns.taps * channels, shape.taps * channels
     if filter_row < 16 <= window:  # Short rows are gathered into one window, beside each filter's copy.
-        return WORD * filters + (filters + 1) * _round_up(window, 16) + 96
-    filter_copies = shape.taps * _round_up(channels, 16) + rows.taps * _round_up(filter_row, 16)
+        return WORD * filters + (filters + 1) * round_up(window, 16) + 96
+    filter_copies = shape.taps * round_up(channels, 16) + rows.taps * round_up(filter_row, 16)
     copied_pixels = _grown_pixels(shape, 2 * rows.padding, 2 * columns.padding)
     copied_pixels += _grown_pixels(shape, max(0, _overhang(rows)), max(0, _overhang(columns)))
     return (filter_copies + WORD) * filters + copied_pixels * channels + 64
@@ -85,8 +86,8 @@ def _depthwise_scratch(shape: Convolution) -> int:
     if multiplier > 1 or channels < 4:
         return widened + 32 if multiplier % 4 == 0 else 32
     if channels % 8:
-        padded = _round_up(channels, 8)
-        output = _round_up(rows.outputs * columns.outputs * padded, 16)
+        padded = round_up(channels, 8)
+        output = round_up(rows.outputs * columns.outputs * padded, 16)
         return 2 * (shape.taps + pixels) * padded + output + 3 * WORD * padded + 16
     if rows.taps == columns.taps == 3:
         return widened + 32 if channels == 8 else _depthwise_3x3_scratch(shape)
@@ -99,7 +100,7 @@ def _depthwise_3x3_scratch(shape: Convolution) -> int:
     rows, columns, channels = shape.rows, shape.columns, shape.channels
     if channels % 16:  # The filter, the input and the output are all copied with more channels.
         height, width = (axis.inputs + 2 * axis.padding + max(0, _overhang(axis)) for axis in (rows, columns))
-        return (shape.taps + height * width + rows.outputs * columns.outputs) * _round_up(channels, 16) + 64
+        return (shape.taps + height * width + rows.outputs * columns.outputs) * round_up(channels, 16) + 64
     is_padded = rows.padding or columns.padding
     more_rows, more_columns = (2 * axis.padding if is_padded else _overhang(axis) for axis in (rows, columns))
     copied_pixels = _grown_pixels(shape, more_rows, more_columns)
@@ -116,10 +117,6 @@ def _overhang(axis: Axis) -> int:
 def _grown_pixels(shape: Convolution, rows: int, columns: int) -> int:
     """Return the pixels in a copy of the input with more rows and columns. With none, no copy is made."""
     return (shape.rows.inputs + rows) * (shape.columns.inputs + columns) if rows or columns else 0
-
-
-def _round_up(size: int, multiple: int) -> int:
-    return size + -size % multiple
 
 
 ESP32, ESP32_S3 = (
