@@ -102,8 +102,11 @@ class Search:
 
     def least_arena(self, device: str) -> int:
         """Return an arena that no rewrite gets below. One only adds to the tail and to the loading floor."""
-        given = device_arenas(self.variant.model, self.baseline.builds, {})[device]
-        return replace(given, head=self.input_bytes).size
+        return replace(self._unplanned_arenas[device], head=self.input_bytes).size
+
+    @cached_property
+    def _unplanned_arenas(self) -> Mapping[str, Arena]:
+        return device_arenas(self.variant.model, self.baseline.builds, {})
 
     def estimate(self, slowdown: float) -> int | None:
         """Estimate the least arena within a slowdown, without packing anything."""
