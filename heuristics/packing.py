@@ -57,9 +57,6 @@ class Separations(NamedTuple):
         buffer = np.repeat(np.arange(len(self.begin) - 1), np.diff(self.begin))
         return np.column_stack([buffer, self.partner, self.below, self.above])[buffer < self.partner]
 
-    def partners_of(self, buffers: Ints) -> Ints:
-        return self.partner[table_entries(self.begin, buffers)[0]]
-
     def among(self, buffers: Ints) -> "Separations":
         """Returns the separations between `buffers`, which must ascend, renumbered by position there."""
         entries, counts = table_entries(self.begin, buffers)

@@ -57,9 +57,7 @@ class Tuning:
 
     # The local search.
     neighbour_entries: int = 1_000_000  # Each takes about 60 bytes, and forgotten ones are soon listed again.
-    longest_list: int = (
-        300_000  # One list is made without a pause, and a longer one would overrun the budget.
-    )
+    longest_list: int = 300_000  # One list is made without a pause, and a longer one overruns the budget.
     first_patience: float = 1_000_000  # It aims less far, in another style, after this much work in vain.
     patience_growth: float = 1.3  # The last units of a plan are by far the hardest to save.
     stalls_per_restart: int = 6  # By then each style has failed twice.
@@ -84,9 +82,7 @@ class Tuning:
     first_chains_share: float = 0.3  # Ejection chains usually find a fit long before OR-Tools is loaded.
     chain_patience: int = 200_000_000  # If this much work gains nothing, the other stages should have a turn.
     no_spill_share: float = 0.8  # If something must spill after all, the rest goes to making that little.
-    chain_heat: float = (
-        0.2  # A long search accepts setbacks of this share of a typical gain. More never heals.
-    )
+    chain_heat: float = 0.2  # Setbacks of more than this share of a typical gain never heal.
     chain_settling_share: float = 0.2  # Chains need time to fill the room that settling their plan has made.
     load_model_share: float = 0.95  # With the swaps, it does best on a few hundred buffers.
     large_load_model_share: float = 0.6  # On more, ejection chains win back much of what its packing loses.

@@ -46,9 +46,8 @@ def _skyline_stream(
 ) -> Iterator[Placed]:
     bounding_boxes, position, _ = reduction.bounding_boxes
     runs = skyline_runs(bounding_boxes, goal, context.seed, stream, checkpoint)
-    if (
-        stream == 0 and len(position) > context.tuning.rerun_boxes
-    ):  # Each run is dear, so the best goes first.
+    # On a huge pool each run is dear, so the best goes first.
+    if stream == 0 and len(position) > context.tuning.rerun_boxes:
         from memplan.solver.search.near_peak import greedy_plans_from_the_peak
 
         runs = chain(greedy_plans_from_the_peak(bounding_boxes, context.tuning, checkpoint), runs)
